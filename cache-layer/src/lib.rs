@@ -1,0 +1,1 @@
+//! Tower middleware that protects an origin from cache stampedes.
