@@ -1,0 +1,26 @@
+//! A certificate authority made for one server.
+
+use std::path::Path;
+use std::process::Command;
+
+use crate::process::{find, run};
+
+/// Writes `root.crt`, and `server.crt` and `server.key` for 127.0.0.1, into `folder`.
+pub(crate) fn issue(folder: &Path) {
+    let openssl = find("openssl", &[], "apt-get install openssl");
+    let certificate = |name: &str, extra: &str| {
+        run(Command::new(&openssl)
+            .current_dir(folder)
+            .args("req -x509 -nodes -days 2 -newkey rsa:2048".split(' '))
+            .args(["-subj", &format!("/CN=cache-layer test {name}")])
+            .args(["-keyout", &format!("{name}.key")])
+            .args(["-out", &format!("{name}.crt")])
+            .args(extra.split_whitespace()))
+    };
+    certificate("root", "");
+    certificate(
+        "server",
+        "-CA root.crt -CAkey root.key \
+         -addext basicConstraints=critical,CA:FALSE -addext subjectAltName=IP:127.0.0.1",
+    );
+}
