@@ -1,0 +1,168 @@
+//! Keys: a run of length-framed fields, so that no two lists of fields give the same bytes.
+
+use std::borrow::Borrow;
+use std::fmt::Display;
+use std::hash::{Hash, Hasher};
+use std::io::Write;
+use std::sync::Arc;
+
+use smallvec::SmallVec;
+
+/// A longer field is replaced by its cryptographic hash, which bounds the size of a key.
+const LONGEST_FIELD: usize = 1024;
+const HASHED: u16 = u16::MAX;
+const ABSENT: u16 = u16::MAX - 1;
+
+/// The first `N` bytes, up to 32, of a cryptographic hash.
+pub(crate) fn digest<const N: usize>(bytes: &[u8]) -> [u8; N] {
+    let hash = blake3::hash(bytes);
+    std::array::from_fn(|index| hash.as_bytes()[index])
+}
+
+/// What an entry is stored under: a base, then the fields that pick a variant, if any.
+#[derive(Clone, Debug)]
+pub(crate) struct Key {
+    bytes: Arc<[u8]>,
+    base: usize,
+}
+
+impl Key {
+    pub(crate) fn bytes(&self) -> &[u8] {
+        &self.bytes
+    }
+
+    pub(crate) fn base_bytes(&self) -> &[u8] {
+        &self.bytes[..self.base]
+    }
+
+    pub(crate) fn is_variant(&self) -> bool {
+        self.base < self.bytes.len()
+    }
+
+    pub(crate) fn base(&self) -> Self {
+        if self.is_variant() {
+            KeyBuf::from(self.base_bytes()).finish(self.base)
+        } else {
+            self.clone()
+        }
+    }
+
+    /// The fields of `bytes`, with `None` for one that is absent or was hashed.
+    pub(crate) fn fields(mut bytes: &[u8]) -> impl Iterator<Item = Option<&[u8]>> {
+        std::iter::from_fn(move || {
+            let (frame, rest) = bytes.split_first_chunk()?;
+            let (length, readable) = match u16::from_le_bytes(*frame) {
+                ABSENT => (0, false),
+                HASHED => (blake3::OUT_LEN, false),
+                length => (length.into(), true),
+            };
+            let (field, rest) = rest.split_at_checked(length)?;
+            bytes = rest;
+            Some(readable.then_some(field))
+        })
+    }
+}
+
+impl Borrow<[u8]> for Key {
+    fn borrow(&self) -> &[u8] {
+        &self.bytes
+    }
+}
+
+impl Hash for Key {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        self.bytes.hash(state);
+    }
+}
+
+impl PartialEq for Key {
+    fn eq(&self, other: &Self) -> bool {
+        self.bytes == other.bytes
+    }
+}
+
+impl Eq for Key {}
+
+/// A key being written. It lives on the stack, so a lookup allocates nothing.
+#[derive(Default)]
+pub(crate) struct KeyBuf(SmallVec<[u8; 256]>);
+
+impl KeyBuf {
+    #[inline]
+    pub(crate) fn field(&mut self, field: &[u8]) {
+        if field.len() > LONGEST_FIELD {
+            return self.framed(HASHED, blake3::hash(field).as_bytes());
+        }
+        self.framed(field.len() as u16, field);
+    }
+
+    pub(crate) fn optional(&mut self, field: Option<&[u8]>) {
+        match field {
+            Some(field) => self.field(field),
+            None => self.framed(ABSENT, &[]),
+        }
+    }
+
+    pub(crate) fn display(&mut self, field: impl Display) {
+        let mut text = SmallVec::<[u8; 128]>::new();
+        // Writing to memory cannot fail.
+        let _ = write!(text, "{field}");
+        self.field(&text);
+    }
+
+    #[inline]
+    fn framed(&mut self, frame: u16, bytes: &[u8]) {
+        let [low, high] = frame.to_le_bytes();
+        self.0.push(low);
+        self.0.push(high);
+        self.0.extend_from_slice(bytes);
+    }
+
+    #[inline]
+    pub(crate) fn bytes(&self) -> &[u8] {
+        &self.0
+    }
+
+    /// The owned key, whose first `base` bytes are its base.
+    pub(crate) fn finish(&self, base: usize) -> Key {
+        Key { bytes: self.bytes().into(), base: base.min(self.0.len()) }
+    }
+}
+
+impl From<&[u8]> for KeyBuf {
+    fn from(bytes: &[u8]) -> Self {
+        Self(SmallVec::from_slice(bytes))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn key(fields: &[Option<&[u8]>]) -> Vec<u8> {
+        let mut key = KeyBuf::default();
+        fields.iter().for_each(|field| key.optional(*field));
+        key.bytes().to_vec()
+    }
+
+    #[test]
+    fn different_fields_never_run_together() {
+        assert_ne!(key(&[Some(b"ab"), Some(b"c")]), key(&[Some(b"a"), Some(b"bc")]));
+        assert_ne!(key(&[Some(b"")]), key(&[None]));
+        assert_ne!(key(&[None]), key(&[]));
+    }
+
+    #[test]
+    fn a_long_field_is_hashed_and_stays_distinct() {
+        let (a, b) = (key(&[Some(&[1; 70_000])]), key(&[Some(&[1; 70_001])]));
+        assert_eq!(a.len(), 34);
+        assert_ne!(a, b);
+    }
+
+    #[test]
+    fn fields_read_back() {
+        let bytes = key(&[Some(b"a"), None, Some(&[0; 1025]), Some(&[7; 1024])]);
+        let fields: Vec<_> = Key::fields(&bytes).collect();
+        assert_eq!(fields, [Some(&b"a"[..]), None, None, Some(&[7; 1024][..])]);
+    }
+}

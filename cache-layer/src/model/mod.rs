@@ -1,0 +1,17 @@
+//! The words that every other module speaks: key, entry, tag, lifetimes, outcome.
+
+mod entry;
+mod failure;
+mod key;
+mod lifetimes;
+mod outcome;
+mod tag;
+mod time;
+
+pub(crate) use entry::{Content, Dimensions, Entry, Value};
+pub(crate) use failure::{Failure, Shed};
+pub(crate) use key::{Key, KeyBuf, digest};
+pub(crate) use lifetimes::Lifetimes;
+pub(crate) use outcome::Outcome;
+pub(crate) use tag::{MAX_TAGS, Purge, PurgeKind, Tag};
+pub(crate) use time::{Clock, FOREVER, Millis, SECOND, duration, millis};

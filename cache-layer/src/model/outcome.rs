@@ -1,0 +1,67 @@
+//! How a request ended. Each request has exactly one outcome.
+
+macro_rules! outcomes {
+    ($($variant:ident = $kind:literal / $reason:literal,)*) => {
+        #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+        pub(crate) enum Outcome {
+            $($variant,)*
+        }
+
+        impl Outcome {
+            pub(crate) const ALL: &[Self] = &[$(Self::$variant,)*];
+
+            pub(crate) fn kind(self) -> &'static str {
+                match self {
+                    $(Self::$variant => $kind,)*
+                }
+            }
+
+            pub(crate) fn reason(self) -> &'static str {
+                match self {
+                    $(Self::$variant => $reason,)*
+                }
+            }
+        }
+    };
+}
+
+// These words are public: they appear in `Cache-Status`, stats, metrics and stored pass markers.
+outcomes! {
+    Hit = "hit" / "memory",
+    SecondTier = "hit" / "second-tier",
+    Stale = "stale" / "stale",
+    StaleIfError = "stale" / "stale-if-error",
+    Loaded = "miss" / "loaded",
+    Coalesced = "coalesced" / "coalesced",
+    UnknownId = "refused" / "unknown-id",
+    OnlyIfCached = "refused" / "only-if-cached",
+    SetCookie = "pass" / "set-cookie",
+    Private = "pass" / "private",
+    NoStore = "pass" / "no-store",
+    VaryStar = "pass" / "vary-star",
+    Status = "pass" / "status",
+    NoLifetime = "pass" / "no-lifetime",
+    Authorized = "pass" / "authorization",
+    Stream = "pass" / "stream",
+    TooLarge = "pass" / "too-large",
+    TooManyTags = "pass" / "too-many-tags",
+    Declined = "pass" / "declined",
+    Nested = "pass" / "nested",
+    Method = "bypass" / "method",
+    Upgrade = "bypass" / "upgrade",
+    RequestBody = "bypass" / "request-body",
+    Credentials = "bypass" / "credentials",
+    NoUser = "bypass" / "no-user",
+    Predicate = "bypass" / "predicate",
+    Precondition = "bypass" / "precondition",
+    RequestNoStore = "bypass" / "request-no-store",
+    QueueFull = "shed" / "queue-full",
+    QueueTimeout = "shed" / "queue-timeout",
+    BreakerOpen = "shed" / "breaker-open",
+    ShuttingDown = "shed" / "shutting-down",
+    OriginFailed = "failed" / "origin",
+    TimedOut = "failed" / "timeout",
+    Panicked = "failed" / "panic",
+    FailedElsewhere = "failed" / "other-node",
+    Cancelled = "cancelled" / "caller-left",
+}

@@ -1,0 +1,54 @@
+//! Tags, and the purges that name them.
+
+use serde::{Deserialize, Serialize};
+
+/// An entry with more tags is not stored: dropping one would let it escape a purge.
+pub(crate) const MAX_TAGS: usize = 1024;
+
+/// The hash of a tag's text. A collision can only purge too much, never too little.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub(crate) struct Tag(pub(crate) u64);
+
+impl Tag {
+    /// The tag that every entry has without listing it.
+    pub(crate) const ALL: Self = Self(0);
+
+    /// A tag that the application chose.
+    pub(crate) fn named(name: &str) -> Self {
+        Self::derive("tag", &[name.as_bytes()])
+    }
+
+    /// A tag of the given kind. Kinds keep an application's text from naming, say, a URI's tag.
+    pub(crate) fn derive(kind: &str, parts: &[&[u8]]) -> Self {
+        let mut key = super::KeyBuf::default();
+        key.field(kind.as_bytes());
+        parts.iter().for_each(|part| key.field(part));
+        Self(u64::from_be_bytes(super::digest(key.bytes())).max(1))
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(crate) enum PurgeKind {
+    /// Entries become unusable, even as a fallback.
+    Hard,
+    /// Entries become due: served while one refresh runs.
+    Soft,
+    /// A hard purge that also tells the filters of known ids that this id now exists.
+    Added,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(crate) struct Purge {
+    pub(crate) tag: Tag,
+    pub(crate) kind: PurgeKind,
+}
+
+impl Purge {
+    pub(crate) const fn hard(tag: Tag) -> Self {
+        Self { tag, kind: PurgeKind::Hard }
+    }
+
+    pub(crate) const fn soft(tag: Tag) -> Self {
+        Self { tag, kind: PurgeKind::Soft }
+    }
+}
