@@ -1,0 +1,195 @@
+//! This node's copy of the fleet's purge log, and its own purges that are still on their way there.
+
+use std::collections::{BTreeSet, VecDeque};
+
+use super::{Page, Position};
+use crate::ledger::{Log, Standing};
+use crate::model::{Millis, Purge, PurgeKind, SECOND, Tag};
+
+/// Past this many undelivered purges, they become one purge of everything.
+const QUEUE: usize = 10_000;
+
+/// The most purges sent in one call.
+const BATCH: usize = 500;
+
+/// Replication is asynchronous, so a failover can lose the latest purges. Those delivered this
+/// recently are sent again after any break.
+const RESEND: Millis = 5 * SECOND;
+
+#[derive(Default)]
+pub(super) struct Mirror {
+    epoch: u64,
+    log: Log,
+    queued: BTreeSet<Purge>,
+    /// Sent, but not yet read back.
+    sent: BTreeSet<Purge>,
+    delivered: VecDeque<(Millis, Purge)>,
+}
+
+impl Mirror {
+    pub(super) fn position(&self) -> Position {
+        Position { epoch: self.epoch, number: self.log.head() }
+    }
+
+    pub(super) fn undelivered(&self) -> usize {
+        self.queued.len() + self.sent.len()
+    }
+
+    pub(super) fn queue(&mut self, purge: Purge) {
+        self.queued.insert(purge);
+        if self.queued.len() > QUEUE {
+            self.queued = [Purge::hard(Tag::ALL)].into();
+        }
+    }
+
+    /// Takes all that is queued, in batches to send.
+    pub(super) fn send(&mut self) -> Vec<Vec<Purge>> {
+        let purges = Vec::from_iter(std::mem::take(&mut self.queued));
+        self.sent.extend(&purges);
+        purges.chunks(BATCH).map(Vec::from).collect()
+    }
+
+    /// The log has been read to its end, so it holds all that was sent.
+    pub(super) fn confirm(&mut self, now: Millis) {
+        self.delivered.extend(std::mem::take(&mut self.sent).into_iter().map(|purge| (now, purge)));
+        while self.delivered.len() > QUEUE / 2
+            || self.delivered.front().is_some_and(|(at, _)| now - at > RESEND)
+        {
+            self.delivered.pop_front();
+        }
+    }
+
+    /// Queues again whatever a break may have lost.
+    pub(super) fn requeue(&mut self) {
+        std::mem::take(&mut self.delivered).into_iter().for_each(|(_, purge)| self.queue(purge));
+        self.resend_unconfirmed();
+    }
+
+    pub(super) fn resend_unconfirmed(&mut self) {
+        std::mem::take(&mut self.sent).into_iter().for_each(|purge| self.queue(purge));
+    }
+
+    /// Takes in a page. Returns the purges for this node's ledger, each with its moment, and whether
+    /// the log turned out to have been lost.
+    pub(super) fn apply(&mut self, page: &Page, now: Millis) -> (Vec<(Purge, Millis)>, bool) {
+        let mut purges = Vec::with_capacity(page.purges.len());
+        let lost = page.epoch != self.epoch && self.epoch != 0;
+        if page.epoch != self.epoch {
+            (self.epoch, self.log) = (page.epoch, Log::default());
+        }
+        if lost {
+            // Due rather than gone, so that the entries refill the second tier at the guard's pace.
+            purges.push((Purge::soft(Tag::ALL), now));
+            self.requeue();
+        }
+        if page.floor > self.log.head() {
+            self.log.skip_to(page.floor);
+            purges.push((Purge::hard(Tag::ALL), now));
+        }
+        for logged in &page.purges {
+            self.log.record(logged.purge, logged.number, now - logged.age);
+            purges.push((logged.purge, now - logged.age));
+        }
+        (purges, lost)
+    }
+
+    /// What has become of an entry whose load began at `seen`.
+    pub(super) fn standing(&self, tags: &[Tag], seen: Position) -> Standing {
+        if seen.epoch != self.epoch || seen.number > self.log.head() {
+            return Standing::Purged;
+        }
+        self.log.standing(tags, seen.number).max(self.undelivered_standing(tags))
+    }
+
+    /// Whether such an entry was still good when the log stood at `then`.
+    pub(super) fn was_good(&self, tags: &[Tag], seen: Position, then: Position) -> bool {
+        seen.epoch == self.epoch
+            && then.epoch == self.epoch
+            && !self.log.purged_between(tags, seen.number, then.number)
+    }
+
+    fn undelivered_standing(&self, tags: &[Tag]) -> Standing {
+        let waits = |kind: PurgeKind| {
+            let mut purges = tags.iter().chain([&Tag::ALL]).map(|&tag| Purge { tag, kind });
+            purges.any(|purge| self.queued.contains(&purge) || self.sent.contains(&purge))
+        };
+        match () {
+            () if waits(PurgeKind::Hard) || waits(PurgeKind::Added) => Standing::Purged,
+            () if waits(PurgeKind::Soft) => Standing::Due,
+            () => Standing::Clean,
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::fleet::Logged;
+
+    const A: Purge = Purge::hard(Tag(1));
+
+    fn page(epoch: u64, floor: u64, numbers: &[u64]) -> Page {
+        let purges = numbers.iter().map(|&number| Logged { purge: A, number, age: 10 }).collect();
+        Page { epoch, floor, purges, more: false }
+    }
+
+    fn at(epoch: u64, number: u64) -> Position {
+        Position { epoch, number }
+    }
+
+    #[test]
+    fn an_entry_is_trusted_only_within_what_the_mirror_has_seen() {
+        let mut mirror = Mirror::default();
+        assert_eq!(mirror.apply(&page(7, 0, &[5]), 100), (vec![(A, 90)], false));
+        let standings =
+            [at(7, 4), at(7, 5), at(7, 6), at(8, 5)].map(|seen| mirror.standing(&[A.tag], seen));
+        assert_eq!(
+            standings,
+            [Standing::Purged, Standing::Clean, Standing::Purged, Standing::Purged]
+        );
+        let good = |seen, then| mirror.was_good(&[A.tag], seen, then);
+        assert!(good(at(7, 3), at(7, 4)) && !good(at(7, 3), at(7, 5)));
+        assert!(!good(at(8, 3), at(7, 4)) && !good(at(7, 3), at(8, 4)));
+    }
+
+    #[test]
+    fn a_purge_hides_entries_until_it_has_been_read_back() {
+        let mut mirror = Mirror::default();
+        mirror.apply(&page(7, 0, &[]), 0);
+        mirror.queue(Purge::soft(A.tag));
+        assert_eq!(mirror.standing(&[A.tag], at(7, 0)), Standing::Due);
+        mirror.queue(A);
+        assert_eq!(mirror.send(), [[A, Purge::soft(A.tag)]]);
+        assert_eq!(
+            (mirror.standing(&[A.tag], at(7, 0)), mirror.undelivered()),
+            (Standing::Purged, 2)
+        );
+        mirror.confirm(0);
+        assert_eq!(mirror.standing(&[A.tag], at(7, 0)), Standing::Clean);
+    }
+
+    #[test]
+    fn a_new_epoch_makes_all_due_and_sends_recent_purges_again() {
+        let mut mirror = Mirror::default();
+        mirror.apply(&page(7, 0, &[5]), 0);
+        for (purge, now) in [(Purge::hard(Tag(2)), 999), (A, 1000)] {
+            mirror.queue(purge);
+            mirror.send();
+            mirror.confirm(now);
+        }
+        mirror.confirm(1000 + RESEND);
+        assert_eq!(mirror.apply(&page(8, 0, &[]), 9), (vec![(Purge::soft(Tag::ALL), 9)], true));
+        assert_eq!((mirror.position(), mirror.send()), (at(8, 0), vec![vec![A]]));
+    }
+
+    #[test]
+    fn missed_or_overflowing_purges_become_one_of_everything() {
+        let mut mirror = Mirror::default();
+        assert_eq!(mirror.apply(&page(7, 3, &[]), 9).0, [(Purge::hard(Tag::ALL), 9)]);
+        assert_eq!(mirror.apply(&page(7, 3, &[]), 9).0, []);
+        (1..=QUEUE as u64).for_each(|n| mirror.queue(Purge::hard(Tag(n))));
+        assert_eq!(mirror.undelivered(), QUEUE);
+        mirror.queue(Purge::soft(Tag(1)));
+        assert_eq!(mirror.send(), [[Purge::hard(Tag::ALL)]]);
+    }
+}

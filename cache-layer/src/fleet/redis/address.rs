@@ -1,0 +1,83 @@
+//! Reading a Redis URL. Errors name the fault and never repeat the URL, which may hold a password.
+
+use percent_encoding::percent_decode_str;
+use redis::{ConnectionInfo, IntoConnectionInfo};
+
+pub(super) enum Address {
+    Single(ConnectionInfo),
+    Cluster(Vec<ConnectionInfo>),
+    /// Each of `sentinels` has a sentinel's address and the login of the primary.
+    Sentinel {
+        sentinels: Vec<ConnectionInfo>,
+        service: String,
+        username: Option<String>,
+        password: Option<String>,
+    },
+}
+
+const SCHEMES: &str =
+    "it must start with redis://, redis+cluster:// or redis+sentinel:// (rediss for TLS)";
+
+/// The address, and whether it uses TLS.
+pub(super) fn parse(url: &str) -> Result<(Address, bool), String> {
+    let url = url.trim();
+    let (scheme, rest) = url.split_once("://").ok_or(SCHEMES)?;
+    let (transport, topology) = scheme.split_once('+').unwrap_or((scheme, ""));
+    let tls = matches!(transport, "rediss" | "valkeys");
+    if tls && !cfg!(feature = "redis-tls") {
+        return Err("TLS needs the `redis-tls` feature of cache-layer".into());
+    }
+    if !tls && !matches!(transport, "redis" | "valkey" | "unix") {
+        return Err(SCHEMES.into());
+    }
+
+    let (rest, query) = rest.split_once('?').unwrap_or((rest, ""));
+    let (authority, path) = rest.split_once('/').unwrap_or((rest, ""));
+    let (login, hosts) = authority.split_at(authority.rfind('@').map_or(0, |at| at + 1));
+    let each = |database: &str, default_port: u16| -> Result<Vec<ConnectionInfo>, String> {
+        let node = |host: &str| {
+            let has_port = host.rsplit_once(':').is_some_and(|(_, port)| !port.ends_with(']'));
+            let port = if has_port { String::new() } else { format!(":{default_port}") };
+            info(&format!("{transport}://{login}{}{port}/{database}", host.trim()))
+        };
+        hosts.split(',').map(node).collect()
+    };
+    let address = match topology {
+        "" | "unix" if hosts.contains(',') => {
+            return Err("several hosts need redis+cluster:// or redis+sentinel://".into());
+        }
+        "" | "unix" => Address::Single(info(url)?),
+        "cluster" => Address::Cluster(each(path, 6379)?),
+        "sentinel" => {
+            let (service, database) = path.split_once('/').unwrap_or((path, ""));
+            if service.is_empty() {
+                return Err(
+                    "a Sentinel URL needs the primary's name: redis+sentinel://host:26379/mymaster"
+                        .into(),
+                );
+            }
+            let (mut username, mut password) = (None, None);
+            for (name, value) in form_urlencoded::parse(query.as_bytes()) {
+                match &*name {
+                    "sentinel_username" => username = Some(value.into()),
+                    "sentinel_password" => password = Some(value.into()),
+                    _ => {
+                        return Err(
+                            "a Sentinel URL takes only sentinel_username and sentinel_password"
+                                .into(),
+                        );
+                    }
+                }
+            }
+            let service = percent_decode_str(service).decode_utf8_lossy().into();
+            Address::Sentinel { sentinels: each(database, 26379)?, service, username, password }
+        }
+        _ => return Err(SCHEMES.into()),
+    };
+    Ok((address, tls))
+}
+
+fn info(url: &str) -> Result<ConnectionInfo, String> {
+    let hint = "check its host, port and database, and percent-encode the password";
+    url.into_connection_info().map_err(|error| format!("{error}: {hint}"))
+}

@@ -1,0 +1,249 @@
+//! Redis as the second tier. Each operation is one call of a Lua script in this folder.
+
+mod address;
+mod connect;
+mod names;
+mod session;
+
+use std::sync::{Arc, LazyLock, Once};
+
+use futures_util::future::BoxFuture;
+use parking_lot::Mutex;
+use redis::{ErrorKind, FromRedisValue, RedisError, ServerErrorKind, ToRedisArgs};
+
+use self::connect::Servers;
+use self::names::{Names, hex};
+use self::session::Session;
+use super::{
+    Bell, Claim, Claimed, Logged, Page, Position, Record, Remote, Reply, Report, Slot, Trouble,
+    Urgency, Word, format,
+};
+use crate::ledger::CAPACITY;
+use crate::model::{Millis, Purge};
+
+/// The most purges read in one call.
+const PAGE: usize = 2000;
+
+struct Script {
+    source: &'static str,
+    hash: String,
+}
+
+macro_rules! script {
+    ($name:ident, $file:literal) => {
+        static $name: LazyLock<Script> = LazyLock::new(|| {
+            let source = include_str!($file);
+            Script { source, hash: redis::Script::new(source).get_hash().into() }
+        });
+    };
+}
+
+script!(CLAIM, "claim.lua");
+script!(RENEW, "renew.lua");
+script!(COMMIT, "commit.lua");
+script!(RELEASE, "release.lua");
+script!(EXTEND, "extend.lua");
+script!(EXCHANGE, "exchange.lua");
+script!(SHARE, "share.lua");
+
+/// Where Redis is, as the builder was told.
+#[derive(Clone, Default)]
+pub(crate) struct Location {
+    pub(crate) url: Option<String>,
+    pub(crate) pool: Option<deadpool_redis::Pool>,
+    pub(crate) root_certificate: Option<Vec<u8>>,
+}
+
+pub(crate) struct Redis {
+    servers: Option<Servers>,
+    pool: Option<deadpool_redis::Pool>,
+    names: Names,
+    session: Mutex<Option<Arc<Session>>>,
+    warned_of_polling: Once,
+}
+
+impl Redis {
+    pub(crate) fn new(location: Location, namespace: &str, version: &str) -> Result<Self, String> {
+        let root = location.root_certificate.as_deref();
+        Ok(Self {
+            servers: location.url.map(|url| Servers::new(&url, root)).transpose()?,
+            pool: location.pool,
+            names: Names::new(namespace, version),
+            session: Mutex::new(None),
+            warned_of_polling: Once::new(),
+        })
+    }
+
+    fn session(&self) -> Result<Arc<Session>, Trouble> {
+        self.session.lock().clone().ok_or_else(|| Trouble::Away("not connected".into()))
+    }
+
+    /// Runs a script by its hash, or by its text on a server that has not seen it. That sends it to
+    /// the one shard concerned, where `SCRIPT LOAD` would need all of them to be up.
+    async fn run<T: FromRedisValue>(
+        &self,
+        script: &Script,
+        keys: &[String],
+        args: impl ToRedisArgs,
+    ) -> Result<T, Trouble> {
+        let mut connection = self.session()?.connection.clone();
+        let command = |verb: &str, script: &str| {
+            let mut command = redis::cmd(verb);
+            command.arg(script).arg(keys.len()).arg(keys).arg(&args);
+            command
+        };
+        let reply = match connection.send(&command("EVALSHA", &script.hash)).await {
+            Err(error) if error.kind() == ErrorKind::Server(ServerErrorKind::NoScript) => {
+                connection.send(&command("EVAL", script.source)).await
+            }
+            reply => reply,
+        };
+        let unreadable = |error| Trouble::Refused(format!("an unreadable reply: {error}"));
+        T::from_redis_value(reply.map_err(trouble)?).map_err(unreadable)
+    }
+}
+
+fn trouble(error: RedisError) -> Trouble {
+    match (error.kind(), error.code()) {
+        (ErrorKind::AuthenticationFailed, _) | (_, Some("WRONGPASS" | "NOAUTH")) => {
+            Trouble::Away("the password or user name is wrong or missing".into())
+        }
+        (_, Some("MOVED")) => {
+            Trouble::Away("the server is part of a cluster: use a redis+cluster:// URL".into())
+        }
+        (_, Some("OOM")) => Trouble::Refused("it has reached maxmemory".into()),
+        (_, Some("ERR" | "NOPERM" | "WRONGTYPE")) => Trouble::Refused(error.to_string()),
+        _ => Trouble::Away(error.to_string()),
+    }
+}
+
+impl Remote for Redis {
+    fn name(&self) -> &'static str {
+        "Redis"
+    }
+
+    fn connect<'a>(&'a self, bell: &'a Arc<Bell>) -> Reply<'a, bool> {
+        Box::pin(async move {
+            self.session.lock().take();
+            let session =
+                Session::open(self.servers.as_ref(), self.pool.as_ref(), &self.names.channel, bell);
+            let session = session.await.map_err(trouble)?;
+            let rings = session.rings();
+            if !rings {
+                let fix = match self.servers {
+                    Some(_) => "let its ACL user SUBSCRIBE and PUBLISH",
+                    None => "give the builder its URL as well as the pool",
+                };
+                self.warned_of_polling.call_once(|| {
+                    tracing::warn!("without pub/sub the cache polls Redis, which is slower: {fix}");
+                });
+            }
+            *self.session.lock() = Some(Arc::new(session));
+            Ok(rings)
+        })
+    }
+
+    fn check(&self) -> Reply<'_, ()> {
+        Box::pin(async { self.session()?.check(self.servers.as_ref()).await.map_err(trouble) })
+    }
+
+    fn claim<'a>(&'a self, claim: &'a Claim) -> Reply<'a, Claimed> {
+        Box::pin(async move {
+            let keys = ["entry", "lease", "ended"].map(|role| self.names.key(claim.slot, role));
+            let urgency = match claim.urgency {
+                Urgency::Miss => "miss",
+                Urgency::Refresh => "refresh",
+                Urgency::Seize => "seize",
+            };
+            let args = (
+                hex(claim.token),
+                claim.lease,
+                urgency,
+                hex(claim.known),
+                hex(claim.awaited),
+                format::MAX_BYTES,
+            );
+            let (kind, id, number, bytes): (String, String, i64, Vec<u8>) =
+                self.run(&CLAIM, &keys, args).await?;
+            let id = u64::from_str_radix(&id, 16).unwrap_or_default();
+            Ok(match &*kind {
+                "entry" => Claimed::Entry { id, age: number, bytes },
+                "busy" => Claimed::Busy { holder: id, left: number },
+                "ended" => Claimed::Ended(number as u16),
+                _ => Claimed::Lease,
+            })
+        })
+    }
+
+    fn renew(&self, slot: Slot, token: u64, lease: Millis) -> Reply<'_, bool> {
+        Box::pin(async move {
+            self.run(&RENEW, &[self.names.key(slot, "lease")], (hex(token), lease)).await
+        })
+    }
+
+    fn commit<'a>(&'a self, slot: Slot, token: u64, records: &'a [Record]) -> Reply<'a, bool> {
+        Box::pin(async move {
+            let mut keys = vec![self.names.key(slot, "lease")];
+            keys.extend(records.iter().map(|record| self.names.key(record.slot, "entry")));
+            let entries: Vec<(Millis, &[u8])> =
+                records.iter().map(|record| (record.ttl, &*record.bytes)).collect();
+            self.run(&COMMIT, &keys, (hex(token), &self.names.channel, slot.chime(), entries)).await
+        })
+    }
+
+    fn release(&self, slot: Slot, token: u64, word: Option<Word>) -> Reply<'_, ()> {
+        Box::pin(async move {
+            let keys = ["lease", "ended"].map(|role| self.names.key(slot, role));
+            let word = word.map(|word| (word.code, word.ttl));
+            self.run(&RELEASE, &keys, (hex(token), &self.names.channel, slot.chime(), word)).await
+        })
+    }
+
+    fn extend(&self, slot: Slot, id: u64, ttl: Millis) -> Reply<'_, ()> {
+        Box::pin(async move {
+            self.run(&EXTEND, &[self.names.key(slot, "entry")], (hex(id), ttl)).await
+        })
+    }
+
+    fn exchange<'a>(
+        &'a self,
+        from: Position,
+        purges: &'a [Purge],
+        spare_epoch: u64,
+    ) -> Reply<'a, Page> {
+        Box::pin(async move {
+            let members: Vec<String> = purges.iter().map(names::member).collect();
+            let args = (
+                from.epoch,
+                from.number,
+                spare_epoch,
+                &self.names.channel,
+                CAPACITY,
+                PAGE,
+                members,
+            );
+            let (epoch, floor, now, page): (u64, u64, u64, Vec<(Vec<u8>, u64)>) =
+                self.run(&EXCHANGE, std::slice::from_ref(&self.names.log), args).await?;
+            let logged = |(member, number): &(Vec<u8>, u64)| Logged {
+                purge: names::purge(member),
+                number: *number,
+                age: (now.saturating_sub(*number) / 1000) as Millis,
+            };
+            Ok(Page {
+                epoch,
+                floor,
+                purges: page.iter().map(logged).collect(),
+                more: page.len() == PAGE,
+            })
+        })
+    }
+
+    fn share(&self, report: Report) -> Reply<'_, usize> {
+        let args = (hex(report.node), report.budget, report.wanted, report.holding, report.ttl);
+        Box::pin(self.run(&SHARE, std::slice::from_ref(&self.names.shares), args))
+    }
+
+    fn close(&self) -> BoxFuture<'_, ()> {
+        Box::pin(async { drop(self.session.lock().take()) })
+    }
+}
