@@ -1,0 +1,242 @@
+//! The settings of a cache, and their checks.
+
+use std::fmt;
+use std::hash::{BuildHasher, RandomState};
+use std::time::Duration;
+
+use http::HeaderName;
+
+use super::Cache;
+use super::tier::Tier;
+use crate::engine::{Engine, Settings};
+use crate::guard::{Queue, Sensitivity};
+use crate::model::millis;
+use crate::policy::{Credentials, ExtensionType};
+
+const MAX_BODY: usize = 4 << 20;
+const LEAST_MEMORY: usize = 4 << 10;
+
+/// The settings of a [`Cache`]. Each has a default that protects the origin.
+#[derive(Clone)]
+#[must_use]
+pub struct CacheBuilder {
+    settings: Settings,
+    max_body: Option<usize>,
+    breaker: bool,
+    sensitivity: Sensitivity,
+    credentials: Credentials,
+    pub(super) tier: Tier,
+}
+
+impl Default for CacheBuilder {
+    fn default() -> Self {
+        let settings = Settings {
+            memory: 128 << 20,
+            max_body: MAX_BODY,
+            beta: 1.0,
+            jitter: 0.1,
+            backoff: 1000,
+            replica_lag: 0,
+            load_timeout: Some(Duration::from_secs(10)),
+            origin_limit: 32,
+            queue: Queue { length: 1024, wait: Duration::from_secs(5) },
+            breaker: None,
+            seed: 0,
+        };
+        Self {
+            settings,
+            max_body: None,
+            breaker: true,
+            sensitivity: Sensitivity { window: 20, cooldown: 5000 },
+            credentials: Credentials::default(),
+            tier: Tier::default(),
+        }
+    }
+}
+
+/// # Memory and lifetimes
+impl CacheBuilder {
+    /// The budget in bytes for entries, with their keys and bookkeeping. The default is 128 MiB.
+    pub fn memory(mut self, bytes: usize) -> Self {
+        self.settings.memory = bytes;
+        self
+    }
+
+    /// The largest body that is stored; a larger one flows through to its client. The default is
+    /// 4 MiB, or a quarter of the memory if that is less.
+    pub fn max_body(mut self, bytes: usize) -> Self {
+        self.max_body = Some(bytes);
+        self
+    }
+
+    /// How eager early refresh is: XFetch's β. The default is 1, and more refreshes sooner.
+    pub fn early_refresh_beta(mut self, beta: f64) -> Self {
+        self.settings.beta = beta;
+        self
+    }
+
+    /// The largest share of a TTL that jitter takes off. The default is 0.1.
+    pub fn jitter(mut self, share: f64) -> Self {
+        self.settings.jitter = share;
+        self
+    }
+
+    /// How long a stale entry is served after a failed load before the origin is tried again. The
+    /// default is 1 s.
+    pub fn backoff(mut self, wait: Duration) -> Self {
+        self.settings.backoff = millis(wait);
+        self
+    }
+
+    /// How far a read replica may be behind. An entry whose load began within this time of a purge of
+    /// its tags may hold the old row, so it lives only until this time has passed. The default is zero.
+    pub fn replica_lag(mut self, lag: Duration) -> Self {
+        self.settings.replica_lag = millis(lag);
+        self
+    }
+}
+
+/// # Guarding the origin
+impl CacheBuilder {
+    /// How long a load may take before its callers get 504. The default is 10 s; `None` waits for ever.
+    pub fn load_timeout(mut self, timeout: impl Into<Option<Duration>>) -> Self {
+        self.settings.load_timeout = timeout.into();
+        self
+    }
+
+    /// The most loads and bypassed reads at once. The default is 32; `None` lifts the limit.
+    ///
+    /// Set it below the size of the connection pool, since writes do not pass through it. Misses go
+    /// first, then bypassed reads, then background refreshes, which take at most half.
+    pub fn origin_limit(mut self, loads: impl Into<Option<usize>>) -> Self {
+        self.settings.origin_limit = loads.into().unwrap_or(usize::MAX);
+        self
+    }
+
+    /// How many loads may wait for the origin limit, and for how long, before they get 503 with
+    /// `Retry-After`. The default is 1,024 for 5 s. A length of zero sheds at once.
+    pub fn origin_queue(mut self, length: usize, wait: Duration) -> Self {
+        self.settings.queue = Queue { length, wait };
+        self
+    }
+
+    /// Whether each route has a circuit breaker. On by default.
+    pub fn breaker(mut self, on: bool) -> Self {
+        self.breaker = on;
+        self
+    }
+
+    /// A breaker opens when half of this many latest loads have failed. The default is 20. While other
+    /// keys succeed, one key's failures count once.
+    pub fn breaker_window(mut self, loads: usize) -> Self {
+        self.sensitivity.window = loads;
+        self
+    }
+
+    /// How long an open breaker waits before it lets one load through as a probe. The default is 5 s.
+    pub fn breaker_cooldown(mut self, wait: Duration) -> Self {
+        self.sensitivity.cooldown = millis(wait);
+        self
+    }
+}
+
+/// # Credentials
+impl CacheBuilder {
+    /// Treats a request header as a credential, as `Authorization`, `Cookie` and `X-Api-Key` are.
+    pub fn credential_header(mut self, name: HeaderName) -> Self {
+        self.credentials.headers.push(name);
+        self
+    }
+
+    /// Treats a request extension as a credential, such as the user that an auth layer inserts.
+    pub fn credential_extension<T: Clone + Send + Sync + 'static>(mut self) -> Self {
+        self.credentials.extensions.push(ExtensionType::of::<T>());
+        self
+    }
+}
+
+impl CacheBuilder {
+    /// Checks the settings and builds the cache. It does not wait for Redis, and succeeds while Redis
+    /// is down.
+    ///
+    /// # Errors
+    ///
+    /// If a setting makes no sense. The error names it.
+    pub fn build(self) -> Result<Cache, BuildError> {
+        let settings = self.checked_settings(RandomState::new().hash_one(std::process::id()))?;
+        let tier = self.tier.open(&settings)?;
+        Ok(Cache::from_parts(Engine::new(settings, tier), self.credentials))
+    }
+
+    pub(crate) fn checked_settings(&self, seed: u64) -> Result<Settings, BuildError> {
+        let settings = Settings {
+            max_body: self.max_body.unwrap_or(MAX_BODY.min(self.settings.memory / 4)),
+            breaker: self.breaker.then_some(self.sensitivity),
+            seed,
+            ..self.settings.clone()
+        };
+        let Settings { memory, max_body, beta, jitter, queue, .. } = settings;
+        require(memory >= LEAST_MEMORY, "memory", "is in bytes, and must be at least 4 KiB")?;
+        require(max_body > 0, "max_body", "must be above zero")?;
+        require(max_body <= memory, "max_body", "must not be above `memory`")?;
+        require(
+            beta > 0.0 && beta.is_finite(),
+            "early_refresh_beta",
+            "must be a finite number above zero",
+        )?;
+        require((0.0..1.0).contains(&jitter), "jitter", "must be at least 0 and below 1")?;
+        require(
+            settings.load_timeout != Some(Duration::ZERO),
+            "load_timeout",
+            "must be above zero, or `None`",
+        )?;
+        require(settings.origin_limit > 0, "origin_limit", "must be above zero, or `None`")?;
+        require(
+            queue.length == 0 || !queue.wait.is_zero(),
+            "origin_queue",
+            "needs a wait above zero",
+        )?;
+        require(
+            (2..=10_000).contains(&self.sensitivity.window),
+            "breaker_window",
+            "must be from 2 to 10,000",
+        )?;
+        require(self.sensitivity.cooldown > 0, "breaker_cooldown", "must be above zero")?;
+        Ok(settings)
+    }
+}
+
+impl fmt::Debug for CacheBuilder {
+    // The tier is left out, since a URL may hold a password.
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("CacheBuilder")
+            .field("memory", &self.settings.memory)
+            .field("origin_limit", &self.settings.origin_limit)
+            .finish_non_exhaustive()
+    }
+}
+
+/// A setting that makes no sense. Its message names the setting, and never shows a password.
+#[derive(Clone, Debug)]
+pub struct BuildError {
+    setting: &'static str,
+    fault: String,
+}
+
+impl BuildError {
+    pub(crate) fn new(setting: &'static str, fault: impl Into<String>) -> Self {
+        Self { setting, fault: fault.into() }
+    }
+}
+
+pub(super) fn require(holds: bool, setting: &'static str, fault: &str) -> Result<(), BuildError> {
+    if holds { Ok(()) } else { Err(BuildError::new(setting, fault)) }
+}
+
+impl fmt::Display for BuildError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "the cache setting `{}` {}", self.setting, self.fault)
+    }
+}
+
+impl std::error::Error for BuildError {}

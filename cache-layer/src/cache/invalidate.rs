@@ -1,0 +1,90 @@
+//! Purging, as the application asks for it.
+
+use futures_util::future::BoxFuture;
+
+use super::Cache;
+use crate::model::{Purge, PurgeKind, Tag};
+
+/// How far a purge had got when its call returned. On this node it has always taken effect.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Reach {
+    /// The second tier has it, or there is none. Other nodes follow within 250 ms.
+    Everywhere,
+    /// The second tier is away. It is queued, and goes out when the tier returns.
+    Queued,
+}
+
+impl Reach {
+    pub(super) fn of(delivered: bool) -> Self {
+        if delivered { Self::Everywhere } else { Self::Queued }
+    }
+}
+
+/// A purge that happens when it is awaited. It is hard unless made [`soft`](Self::soft).
+///
+/// After a hard purge, no request that starts on this node sees the old value, not even from a load
+/// that was already running. Purge after the database has committed, not before. The cost does not
+/// depend on the number of entries.
+#[derive(Debug)]
+#[must_use = "a purge does nothing until it is awaited"]
+pub struct Invalidate {
+    cache: Cache,
+    tags: Vec<Tag>,
+    kind: PurgeKind,
+}
+
+impl Invalidate {
+    /// Makes the entries due instead of unusable: they are served while one refresh runs, at most once
+    /// a second however often this is repeated.
+    pub fn soft(mut self) -> Self {
+        self.kind = PurgeKind::Soft;
+        self
+    }
+}
+
+impl IntoFuture for Invalidate {
+    type Output = Reach;
+    type IntoFuture = BoxFuture<'static, Reach>;
+
+    fn into_future(self) -> Self::IntoFuture {
+        let Self { cache, tags, kind } = self;
+        tags.iter().for_each(|&tag| cache.engine().purge(Purge { tag, kind }));
+        Box::pin(async move { Reach::of(tags.is_empty() || cache.engine().catch_up().await) })
+    }
+}
+
+/// # Purging
+impl Cache {
+    /// Purges every entry with this tag, from a policy, a handler or a `Cache-Groups` header.
+    ///
+    /// ```
+    /// # async fn after_commit(cache: cache_layer::Cache) {
+    /// cache.invalidate_tag("product:7").await;
+    /// cache.invalidate_tag("best-sellers").soft().await;
+    /// # }
+    /// ```
+    pub fn invalidate_tag(&self, tag: impl AsRef<str>) -> Invalidate {
+        self.invalidate_tags([tag])
+    }
+
+    /// Purges every entry with any of these tags, in one call to the second tier.
+    pub fn invalidate_tags(&self, tags: impl IntoIterator<Item: AsRef<str>>) -> Invalidate {
+        self.purge(tags.into_iter().map(|tag| Tag::named(tag.as_ref())).collect(), PurgeKind::Hard)
+    }
+
+    /// Purges the value that [`get_or_load`](Self::get_or_load) keeps under `key`.
+    pub fn invalidate_key(&self, key: impl AsRef<str>) -> Invalidate {
+        self.purge(vec![super::typed::tag(key.as_ref())], PurgeKind::Hard)
+    }
+
+    /// Purges everything. Prefer it [`soft`](Invalidate::soft) under traffic, since after a hard one
+    /// every key waits for a load.
+    pub fn invalidate_all(&self) -> Invalidate {
+        self.purge(vec![Tag::ALL], PurgeKind::Hard)
+    }
+
+    pub(crate) fn purge(&self, tags: Vec<Tag>, kind: PurgeKind) -> Invalidate {
+        Invalidate { cache: self.clone(), tags, kind }
+    }
+}

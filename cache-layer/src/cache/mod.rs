@@ -1,0 +1,74 @@
+//! The public handle, its builder, and values below the handler.
+
+mod batch;
+mod builder;
+mod invalidate;
+mod known;
+mod stats;
+mod tier;
+mod typed;
+mod values;
+
+use std::fmt;
+use std::sync::Arc;
+
+pub use self::builder::{BuildError, CacheBuilder};
+pub use self::invalidate::{Invalidate, Reach};
+pub use self::known::KnownIds;
+pub use self::stats::{RouteStats, Stats};
+pub use self::values::LoadError;
+use crate::engine::Engine;
+use crate::policy::Credentials;
+
+/// A cache: its entries, its guard on the origin, and its link to the fleet.
+///
+/// Build one for the process and clone it freely; clones share everything. Background work ends at
+/// [`shutdown`](Self::shutdown), or when the last clone is dropped.
+#[derive(Clone)]
+pub struct Cache(Arc<Shared>);
+
+struct Shared {
+    engine: Arc<Engine>,
+    credentials: Credentials,
+}
+
+impl Drop for Shared {
+    fn drop(&mut self) {
+        self.engine.stop();
+    }
+}
+
+impl Cache {
+    /// Starts from the default settings, which protect the origin as they are.
+    pub fn builder() -> CacheBuilder {
+        CacheBuilder::default()
+    }
+
+    pub(crate) fn from_parts(engine: Arc<Engine>, credentials: Credentials) -> Self {
+        Self(Arc::new(Shared { engine, credentials }))
+    }
+
+    /// Stops background work, gives running loads up to the load timeout to finish, releases their
+    /// leases, and flushes queued purges and disk writes.
+    ///
+    /// Call it once the server has drained. Later requests are still answered, from this process alone.
+    pub async fn shutdown(&self) {
+        self.engine().shutdown().await;
+    }
+
+    #[inline]
+    pub(crate) fn engine(&self) -> &Arc<Engine> {
+        &self.0.engine
+    }
+
+    #[inline]
+    pub(crate) fn credentials(&self) -> &Credentials {
+        &self.0.credentials
+    }
+}
+
+impl fmt::Debug for Cache {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Cache").field("entries", &self.engine().store.len()).finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,149 @@
+//! The settings of the second tier.
+
+use std::time::Duration;
+
+use super::builder::require;
+use super::{BuildError, CacheBuilder};
+use crate::engine::Settings;
+#[cfg(feature = "redis")]
+use crate::fleet::redis::{Location, Redis};
+use crate::fleet::{Remote, Terms};
+use crate::model::millis;
+
+#[derive(Clone)]
+pub(super) struct Tier {
+    #[cfg(feature = "redis")]
+    redis: Location,
+    namespace: String,
+    version: String,
+    deadline: Duration,
+    lease: Duration,
+    budget: Option<usize>,
+}
+
+impl Default for Tier {
+    fn default() -> Self {
+        Self {
+            #[cfg(feature = "redis")]
+            redis: Location::default(),
+            namespace: "cache-layer".into(),
+            version: String::new(),
+            deadline: Duration::from_millis(150),
+            lease: Duration::from_secs(3),
+            budget: None,
+        }
+    }
+}
+
+type Opened = Option<(Box<dyn Remote>, Terms)>;
+
+impl Tier {
+    pub(super) fn open(&self, settings: &Settings) -> Result<Opened, BuildError> {
+        let is_plain = |text: &str| {
+            text.len() <= 128
+                && text
+                    .bytes()
+                    .all(|byte| byte.is_ascii_alphanumeric() || b"-_.+/@".contains(&byte))
+        };
+        let plain = "may have up to 128 letters, digits and characters of -_.+/@";
+        require(!self.namespace.is_empty(), "namespace", "must not be empty")?;
+        require(is_plain(&self.namespace), "namespace", plain)?;
+        require(is_plain(&self.version), "version", plain)?;
+        require(!self.deadline.is_zero(), "redis_deadline", "must be above zero")?;
+        require(self.lease >= Duration::from_millis(100), "lease", "must be at least 100 ms")?;
+        require(self.budget != Some(0), "fleet_origin_limit", "must be above zero")?;
+        let terms = Terms {
+            deadline: self.deadline,
+            lease: millis(self.lease),
+            backoff: settings.backoff,
+            budget: self.budget,
+        };
+
+        #[cfg(feature = "redis")]
+        if self.redis.url.is_some() || self.redis.pool.is_some() {
+            let redis = Redis::new(self.redis.clone(), &self.namespace, &self.version);
+            let redis = redis
+                .map_err(|fault| BuildError::new("redis", format!("cannot be used: {fault}")))?;
+            return Ok(Some((Box::new(redis), terms)));
+        }
+        require(terms.budget.is_none(), "fleet_origin_limit", "needs Redis")?;
+        Ok(None)
+    }
+}
+
+/// # The second tier
+impl CacheBuilder {
+    /// Shares loads, entries and purges with every cache on the same Redis (7 or later) or Valkey.
+    ///
+    /// | Deployment | URL |
+    /// | --- | --- |
+    /// | One server | `redis://[user:password@]host[:port][/database]` |
+    /// | Cluster | `redis+cluster://[user:password@]host:port,host:port` |
+    /// | Sentinel | `redis+sentinel://[user:password@]host:port,host:port/primary[/database]` |
+    ///
+    /// With the `redis-tls` feature, `rediss` in place of `redis` uses TLS. Sentinels that have a
+    /// login of their own take `?sentinel_username=…&sentinel_password=…`.
+    #[cfg(feature = "redis")]
+    pub fn redis(mut self, url: impl Into<String>) -> Self {
+        self.tier.redis.url = Some(url.into());
+        self
+    }
+
+    /// Takes the connection for commands from an existing pool, and keeps it.
+    ///
+    /// A pool cannot subscribe, so give the [URL](Self::redis) too. Without it the cache polls, which
+    /// is slower.
+    #[cfg(feature = "redis")]
+    pub fn redis_pool(mut self, pool: deadpool_redis::Pool) -> Self {
+        self.tier.redis.pool = Some(pool);
+        self
+    }
+
+    /// Trusts this PEM certificate for TLS, in place of the system's roots.
+    #[cfg(feature = "redis-tls")]
+    pub fn redis_root_certificate(mut self, pem: impl Into<Vec<u8>>) -> Self {
+        self.tier.redis.root_certificate = Some(pem.into());
+        self
+    }
+
+    /// How long one Redis call may take. After a failure Redis is skipped, and probed every second.
+    /// The default is 150 ms.
+    #[cfg(feature = "redis")]
+    pub fn redis_deadline(mut self, deadline: Duration) -> Self {
+        self.tier.deadline = deadline;
+        self
+    }
+
+    /// How long other nodes wait for a node that died while loading. A live one renews its lease three
+    /// times in this span. The default is 3 s.
+    #[cfg(feature = "redis")]
+    pub fn lease(mut self, term: Duration) -> Self {
+        self.tier.lease = term;
+        self
+    }
+
+    /// Separates this service's entries and purges from those of others on the same Redis. The default
+    /// is `cache-layer`.
+    #[cfg(feature = "redis")]
+    pub fn namespace(mut self, namespace: impl Into<String>) -> Self {
+        self.tier.namespace = namespace.into();
+        self
+    }
+
+    /// Separates the entries of one release of your application from another's. Purges are still
+    /// shared, so old and new nodes hear each other during a rollout.
+    pub fn version(mut self, version: impl Into<String>) -> Self {
+        self.tier.version = version.into();
+        self
+    }
+
+    /// The most loads at once in the whole fleet, shared out by demand and off the request's path.
+    ///
+    /// [`origin_limit`](Self::origin_limit) still caps each node. A node that loses Redis keeps its
+    /// last share, and at least one permit.
+    #[cfg(feature = "redis")]
+    pub fn fleet_origin_limit(mut self, loads: usize) -> Self {
+        self.tier.budget = Some(loads);
+        self
+    }
+}

@@ -1,0 +1,89 @@
+//! An application's value as an entry: kept as it is in memory, and as MessagePack elsewhere.
+
+use std::any::Any;
+use std::sync::Arc;
+
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+use crate::engine::{Draft, Loaded};
+use crate::model::{Failure, KeyBuf, MAX_TAGS, Tag, Value};
+use crate::policy::Spec;
+
+/// MessagePack's `nil`, which is how `None` encodes.
+const NIL: [u8; 1] = [0xc0];
+
+/// The code that tells other nodes that a loader returned an error.
+const LOADER_FAILED: u16 = 500;
+
+pub(super) trait Storable:
+    Clone + Serialize + DeserializeOwned + Send + Sync + 'static
+{
+}
+
+impl<T: Clone + Serialize + DeserializeOwned + Send + Sync + 'static> Storable for T {}
+
+pub(super) struct Typed<T> {
+    pub(super) value: T,
+    encoded_length: usize,
+}
+
+impl<T: Storable> Value for Typed<T> {
+    /// A value's heap cannot be measured, so its encoding stands in, doubled for pointers and slack.
+    fn weight(&self) -> usize {
+        size_of::<Self>() + 2 * self.encoded_length
+    }
+
+    fn encode(&self, out: &mut Vec<u8>) {
+        // Whatever a failure leaves behind does not decode, and so is a miss.
+        let _ = rmp_serde::encode::write_named(out, &self.value);
+    }
+}
+
+/// serde forgives fields that have come or gone. Encoding the value again shows whether any did.
+pub(super) fn decode<T: Storable>(bytes: &[u8]) -> Option<Box<dyn Value>> {
+    let value: T = rmp_serde::from_slice(bytes).ok()?;
+    let encoded_length = rmp_serde::to_vec_named(&value).ok()?.len();
+    (encoded_length == bytes.len()).then(|| Box::new(Typed { value, encoded_length }) as _)
+}
+
+#[inline]
+pub(super) fn key(key: &str) -> KeyBuf {
+    let mut buffer = KeyBuf::default();
+    // The first field of a response's key is never empty.
+    buffer.field(&[]);
+    buffer.field(key.as_bytes());
+    buffer
+}
+
+pub(super) fn tag(key: &str) -> Tag {
+    Tag::derive("key", &[key.as_bytes()])
+}
+
+pub(super) fn draft<T: Storable>(value: T, own_tag: Tag, spec: &Spec) -> Draft {
+    let encoded = rmp_serde::to_vec_named(&value);
+    let mut tags: Vec<Tag> = spec.tags.iter().map(|tag| Tag::named(tag)).chain([own_tag]).collect();
+    let life = match &encoded {
+        Ok(_) if tags.len() > MAX_TAGS => {
+            tracing::warn!("a value with more than {MAX_TAGS} tags is not cached");
+            tags = vec![own_tag];
+            Default::default()
+        }
+        Ok(bytes) if *bytes == NIL => spec.negative_lifetimes(),
+        Ok(_) => spec.lifetimes(spec.ttl.unwrap_or(0)),
+        Err(error) => {
+            tracing::warn!(%error, "a value of type {} cannot be serialized, so it is not cached", std::any::type_name::<T>());
+            Default::default()
+        }
+    };
+    let value = Typed { value, encoded_length: encoded.map_or(0, |bytes| bytes.len()) };
+    Draft { value: Box::new(value), life, tags, variant: None }
+}
+
+pub(super) fn loaded<T: Storable>(result: Result<T, Failure>, own_tag: Tag, spec: &Spec) -> Loaded {
+    result.map_or_else(Loaded::Failed, |value| Loaded::Shareable(draft(value, own_tag, spec)))
+}
+
+pub(super) fn failure(error: impl Any + Send + Sync) -> Failure {
+    Failure::Origin { code: LOADER_FAILED, detail: Some(Arc::new(error)) }
+}

@@ -1,0 +1,239 @@
+//! Plain values, with the same protection as responses.
+
+use std::fmt;
+use std::sync::Arc;
+
+use futures_util::future::BoxFuture;
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+use super::typed::{self, Storable, Typed};
+use super::{Cache, Reach};
+use crate::decide::{Decision, Demand};
+use crate::engine::{Job, Landing, Loaded, Loader, Order, Tally, Ticket};
+use crate::fleet::Decode;
+use crate::model::{Entry, Failure, KeyBuf, Outcome, Purge, Tag};
+use crate::policy::Policy;
+
+/// Why [`Cache::get_or_load`] has no value. Where the policy allows, a stale one is returned instead.
+#[derive(Debug)]
+#[non_exhaustive]
+pub enum LoadError<E> {
+    /// The loader's own error, shared by everyone who waited for that load.
+    Loader(Arc<E>),
+    /// The load outlasted the load timeout.
+    Timeout,
+    /// The guard turned the load away: its queue is full or slow, or the breaker is open.
+    Shed,
+    /// The load failed on another node, or in a loader with another type of error.
+    Remote,
+    /// The loader panicked.
+    Panicked,
+    /// The loader asked for the key that it is loading.
+    Cycle,
+}
+
+impl<E: Send + Sync + 'static> LoadError<E> {
+    fn of(failure: Failure) -> Self {
+        match failure {
+            Failure::Origin { detail, .. } => {
+                detail.and_then(|error| error.downcast().ok()).map_or(Self::Remote, Self::Loader)
+            }
+            Failure::Timeout => Self::Timeout,
+            Failure::Panic => Self::Panicked,
+            Failure::Remote(_) => Self::Remote,
+            Failure::Shed(_) => Self::Shed,
+            Failure::Cycle => Self::Cycle,
+        }
+    }
+}
+
+impl<E: fmt::Display> fmt::Display for LoadError<E> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Loader(error) => return error.fmt(f),
+            Self::Timeout => "the load timed out",
+            Self::Shed => "the load was shed to protect the origin",
+            Self::Remote => "the load failed on another node",
+            Self::Panicked => "the loader panicked",
+            Self::Cycle => "the loader asked for the key that it is loading",
+        })
+    }
+}
+
+impl<E: fmt::Debug + fmt::Display> std::error::Error for LoadError<E> {}
+
+pub(super) enum Lookup<T> {
+    Hit(T),
+    /// A value to serve, and the refresh to start.
+    Due(T, Box<Job>),
+    Miss(Box<Job>),
+}
+
+/// # Values
+impl Cache {
+    /// The value under `key`, or else the result of `loader`, which runs once for the whole fleet.
+    ///
+    /// The policy's lifetimes, plain tags and protection apply; what it says about requests does not,
+    /// and [`Policy::http`] keeps nothing. `None` is kept for the negative TTL. A hit in memory clones
+    /// the value, so wrap a large one in an `Arc`. A stored value of another shape is a miss.
+    ///
+    /// The loader runs as a task of its own, and may run again to refresh, so it owns what it needs.
+    /// It may ask for other keys, as may a handler under the layer: such loads borrow their caller's
+    /// permit, so a full guard cannot deadlock.
+    ///
+    /// ```
+    /// # use {cache_layer::{Cache, Policy}, std::{io, time::Duration}};
+    /// # async fn read_price(id: u64) -> io::Result<Option<u32>> { Ok(Some(499)) }
+    /// # #[tokio::main(flavor = "current_thread")] async fn main() -> Result<(), Box<dyn std::error::Error>> {
+    /// # let (cache, id) = (Cache::builder().build()?, 7);
+    /// let policy = Policy::ttl(Duration::from_secs(30)).tag(format!("product:{id}"));
+    /// let price = cache.get_or_load(format!("price:{id}"), &policy, move || read_price(id)).await?;
+    /// # assert_eq!(price, Some(499)); Ok(()) }
+    /// ```
+    ///
+    /// # Errors
+    ///
+    /// If the load fails and no stale value may stand in.
+    pub async fn get_or_load<T, E, F, Fut>(
+        &self,
+        key: impl AsRef<str>,
+        policy: &Policy,
+        loader: F,
+    ) -> Result<T, LoadError<E>>
+    where
+        T: Clone + Serialize + DeserializeOwned + Send + Sync + 'static,
+        E: Send + Sync + 'static,
+        F: FnOnce() -> Fut + Clone + Send + 'static,
+        Fut: Future<Output = Result<T, E>> + Send + 'static,
+    {
+        let key = key.as_ref();
+        let make = move || Single::boxed(key, policy, loader.clone());
+        let waiting = match self.look_up(&typed::key(key), policy) {
+            Lookup::Hit(value) => return Ok(value),
+            Lookup::Due(value, job) => {
+                self.engine().refresh(*job, make);
+                return Ok(value);
+            }
+            Lookup::Miss(job) => {
+                let (tally, ticket) =
+                    (Tally::new(job.route.clone()), self.engine().join(Job::clone(&job), &make));
+                Box::pin(self.wait(*job, tally, ticket, make))
+            }
+        };
+        waiting.await
+    }
+
+    /// Replaces the value under `key` on every node, and beats any load in flight.
+    ///
+    /// There is no gap: a reader gets the old value or the new one, and none starts a load.
+    pub async fn set<T>(&self, key: impl AsRef<str>, policy: &Policy, value: T) -> Reach
+    where
+        T: Clone + Serialize + DeserializeOwned + Send + Sync + 'static,
+    {
+        let (buffer, tag) = (typed::key(key.as_ref()), typed::tag(key.as_ref()));
+        let job = self.job(&buffer, policy, self.engine().store.peek(buffer.bytes()));
+        Reach::of(
+            self.engine().set(job, Purge::hard(tag), typed::draft(value, tag, policy.spec())).await,
+        )
+    }
+
+    #[inline]
+    pub(super) fn look_up<T: Storable>(&self, key: &KeyBuf, policy: &Policy) -> Lookup<T> {
+        let engine = self.engine();
+        let seen = engine.store.get(key.bytes());
+        if let Some(entry) = &seen
+            && let Some(typed) = entry.value::<Typed<T>>()
+        {
+            let now = engine.clock.now();
+            let decision = engine.decide(entry, &policy.spec().rules, &Demand::default(), now);
+            if decision != Decision::Load {
+                engine.count_hit(entry, decision, now);
+                let value = typed.value.clone();
+                return match decision {
+                    Decision::Refresh => Lookup::Due(value, Box::new(self.job(key, policy, seen))),
+                    _ => Lookup::Hit(value),
+                };
+            }
+        }
+        Lookup::Miss(Box::new(self.job(key, policy, seen)))
+    }
+
+    fn job(&self, key: &KeyBuf, policy: &Policy, seen: Option<Arc<Entry>>) -> Job {
+        let spec = policy.spec();
+        let route = self.engine().route(spec.name.as_deref().unwrap_or("values"));
+        Job::new(key.finish(usize::MAX), route, spec.rules, seen)
+    }
+
+    /// Waits for a flight, and joins the next if that one's result will not do.
+    pub(super) async fn wait<T: Storable, E: Send + Sync + 'static>(
+        &self,
+        mut job: Job,
+        mut tally: Tally,
+        mut ticket: Ticket,
+        loader: impl Fn() -> Box<dyn Loader>,
+    ) -> Result<T, LoadError<E>> {
+        let engine = self.engine();
+        let read = |entry: &Entry| entry.value::<Typed<T>>().map(|typed| typed.value.clone());
+        loop {
+            match ticket.wait(engine).await {
+                Landing::Entry(arrival) if let Some(value) = read(&arrival.entry) => {
+                    tally.outcome = arrival.outcome;
+                    return Ok(value);
+                }
+                Landing::Failed(failure) => {
+                    let stale = engine.fallback(&job.key).and_then(|entry| read(&entry));
+                    tally.outcome =
+                        if stale.is_some() { Outcome::StaleIfError } else { failure.outcome() };
+                    return stale.ok_or_else(|| LoadError::of(failure));
+                }
+                Landing::Purged => {}
+                // Another caller uses this key for another type.
+                _ => job.alone = true,
+            }
+            ticket = engine.join(job.clone(), &loader);
+        }
+    }
+}
+
+/// The application's loader for one key.
+pub(super) struct Single<F> {
+    tag: Tag,
+    policy: Policy,
+    loader: F,
+}
+
+impl<T, E, F, Fut> Single<F>
+where
+    T: Storable,
+    E: Send + Sync + 'static,
+    F: FnOnce() -> Fut + Clone + Send + 'static,
+    Fut: Future<Output = Result<T, E>> + Send + 'static,
+{
+    pub(super) fn boxed(key: &str, policy: &Policy, loader: F) -> Box<dyn Loader> {
+        Box::new(Self { tag: typed::tag(key), policy: policy.clone(), loader })
+    }
+}
+
+impl<T, E, F, Fut> Loader for Single<F>
+where
+    T: Storable,
+    E: Send + Sync + 'static,
+    F: FnOnce() -> Fut + Clone + Send + 'static,
+    Fut: Future<Output = Result<T, E>> + Send + 'static,
+{
+    fn load(&mut self, _: Order) -> BoxFuture<'static, Loaded> {
+        let (tag, policy, load) = (self.tag, self.policy.clone(), self.loader.clone()());
+        Box::pin(
+            async move { typed::loaded(load.await.map_err(typed::failure), tag, policy.spec()) },
+        )
+    }
+
+    fn decoder(&self) -> Decode {
+        typed::decode::<T>
+    }
+
+    fn retain(&mut self) -> Option<usize> {
+        Some(size_of::<Self>())
+    }
+}

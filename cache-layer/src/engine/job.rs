@@ -1,0 +1,109 @@
+//! What a caller hands the engine, and what its loader hands back.
+
+use std::num::NonZeroUsize;
+use std::sync::Arc;
+
+use futures_util::future::BoxFuture;
+use tokio::time::Instant;
+
+use super::Route;
+use crate::decide::Demand;
+use crate::fleet::Decode;
+use crate::guard::{Holder, Lenders, Priority};
+use crate::model::{Dimensions, Entry, Failure, Key, Lifetimes, Millis, Outcome, Tag, Value};
+
+/// The part of a policy that the engine acts on.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Rules {
+    pub(crate) single_flight: bool,
+    pub(crate) early_refresh: bool,
+    pub(crate) jitter: bool,
+    pub(crate) ahead: Option<Ahead>,
+    pub(crate) limit: Option<NonZeroUsize>,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Ahead {
+    By(Millis),
+    Adaptive,
+}
+
+#[derive(Clone)]
+pub(crate) struct Job {
+    pub(crate) key: Key,
+    pub(crate) route: Arc<Route>,
+    pub(crate) rules: Rules,
+    pub(crate) demand: Demand,
+    /// What the store held under the key when the caller looked, usable or not.
+    pub(crate) seen: Option<Arc<Entry>>,
+    /// Load without a flight or a lease.
+    pub(crate) alone: bool,
+    /// Shared by the jobs of one batch.
+    pub(crate) lenders: Option<Arc<Lenders>>,
+    /// The value was handed in, not read from the origin.
+    pub(super) is_set: bool,
+    pub(super) priority: Priority,
+    pub(super) parent: Option<Arc<Holder>>,
+}
+
+impl Job {
+    pub(crate) fn new(key: Key, route: Arc<Route>, rules: Rules, seen: Option<Arc<Entry>>) -> Self {
+        Self {
+            key,
+            route,
+            rules,
+            demand: Demand::default(),
+            seen,
+            alone: false,
+            lenders: None,
+            is_set: false,
+            priority: Priority::Miss,
+            parent: None,
+        }
+    }
+
+    pub(super) fn seen_id(&self) -> u64 {
+        self.seen.as_ref().map_or(0, |entry| entry.id)
+    }
+}
+
+/// A way to call the origin for one key, more than once if need be.
+pub(crate) trait Loader: Send + 'static {
+    fn load(&mut self, order: Order) -> BoxFuture<'static, Loaded>;
+
+    fn decoder(&self) -> Decode;
+
+    /// Prepares to be kept for refreshing ahead, and returns its weight. `None` forbids that.
+    fn retain(&mut self) -> Option<usize>;
+
+    /// Whether it takes the guard itself, as a batch does once for all its keys.
+    fn guards_itself(&self) -> bool {
+        false
+    }
+
+    /// It will not be called soon, because its value is coming from elsewhere.
+    fn step_aside(&mut self) {}
+}
+
+pub(crate) struct Order {
+    /// The entry being replaced, unless it was purged.
+    pub(crate) previous: Option<Arc<Entry>>,
+    pub(crate) deadline: Option<Instant>,
+}
+
+pub(crate) enum Loaded {
+    Shareable(Draft),
+    /// It went to the first caller alone, and any other caller's would too.
+    Unshareable(Outcome),
+    /// It went to the first caller alone, but only because of who that was.
+    Personal,
+    Failed(Failure),
+}
+
+pub(crate) struct Draft {
+    pub(crate) value: Box<dyn Value>,
+    pub(crate) life: Lifetimes,
+    pub(crate) tags: Vec<Tag>,
+    /// What the value varies by, and the variant that it is.
+    pub(crate) variant: Option<(Dimensions, Key)>,
+}

@@ -1,0 +1,277 @@
+//! A flight from start to end: the store again, the fleet, the guard, the loader.
+
+use std::panic::AssertUnwindSafe;
+use std::sync::Arc;
+
+use futures_util::FutureExt;
+use tokio::time::Instant;
+
+use super::settle::Stamp;
+use super::{Arrival, Engine, Job, Landing, Loaded, Loader, Order, Route};
+use crate::decide::{Decision, Demand, decide};
+use crate::fleet::{Fetched, Lease, Turn, Urgency};
+use crate::guard::{Call, Lenders, Priority};
+use crate::model::{Content, Entry, Failure, Millis, Outcome, SECOND, Shed, duration, millis};
+
+/// On top of the time that two other nodes may take to queue and load, before a waiter gives up.
+const PATIENCE: Millis = 5 * SECOND;
+
+/// The loader, until an entry keeps it for refreshing ahead.
+pub(super) type Spare = Option<Box<dyn Loader>>;
+
+enum Consulted<'a> {
+    Landed(Landing),
+    Load(Option<Lease<'a>>),
+}
+
+impl Engine {
+    pub(super) async fn fly(
+        self: &Arc<Self>,
+        job: &mut Job,
+        loader: &mut Spare,
+        lenders: &Lenders,
+    ) -> Landing {
+        // A load that begins after shutdown has nothing to be cut short by.
+        let abortable = !self.aborting.is_cancelled();
+        let aborted = async || {
+            if !abortable {
+                std::future::pending::<()>().await;
+            }
+            self.aborting.cancelled().await;
+            Failure::Shed(Shed::ShuttingDown)
+        };
+
+        if let Some(landing) = self.look_again(job) {
+            return landing;
+        }
+        let id = self.next_id();
+        let mut lease = None;
+        if self.fleet.is_some() && !job.alone && !self.store.is_crowded(&job.key) {
+            tokio::select! {
+                biased;
+                consulted = Box::pin(self.consult(job, loader, id)) => match consulted {
+                    Consulted::Landed(landing) => return landing,
+                    Consulted::Load(granted) => lease = granted,
+                },
+                failure = aborted() => return Landing::Failed(failure),
+            }
+        }
+
+        let kept = async {
+            match &lease {
+                Some(lease) => Box::pin(lease.keep()).await,
+                None => std::future::pending().await,
+            }
+        };
+        let mut stamp = self.stamp(id);
+        let loaded = tokio::select! {
+            biased;
+            loaded = self.load(job, loader, lenders, &mut stamp) => loaded,
+            never = kept => match never {},
+            failure = aborted() => Loaded::Failed(failure),
+        };
+        self.settle(job, loader, loaded, stamp, lease).await
+    }
+
+    /// Another flight may have landed between the caller's lookup and the start of this one.
+    fn look_again(&self, job: &mut Job) -> Option<Landing> {
+        let since = self.ledger.head();
+        let entry = self.store.peek(job.key.bytes()).filter(|_| !job.alone)?;
+        if job.seen.as_ref().is_some_and(|seen| Arc::ptr_eq(seen, &entry)) {
+            return None;
+        }
+        job.seen = Some(entry.clone());
+        self.offer(job, entry, since, Outcome::Coalesced, false)
+    }
+
+    /// How the flight ends if `entry` will do in place of a load. `recent` vouches for its age.
+    fn offer(
+        &self,
+        job: &Job,
+        entry: Arc<Entry>,
+        since: u64,
+        outcome: Outcome,
+        recent: bool,
+    ) -> Option<Landing> {
+        if let Content::Varies(dimensions, _) = &entry.content {
+            return Some(Landing::Varies(dimensions.clone())).filter(|_| !job.key.is_variant());
+        }
+        if let Some(why) = self.pass_reason(&entry) {
+            return Some(Landing::Alone(why));
+        }
+        let is_value = matches!(entry.content, Content::Value(_));
+        let will_do = (is_value && recent)
+            || self.is_usable(&entry)
+                && match decide(&entry, &job.demand, self.clock.now(), 0.0, || 1.0) {
+                    Decision::Serve => true,
+                    Decision::Refresh => job.priority != Priority::Background,
+                    Decision::FallBack | Decision::Load => false,
+                };
+        will_do.then(|| {
+            Landing::Entry(Arrival {
+                stored: !entry.is_purged(),
+                entry,
+                variant: None,
+                outcome,
+                since,
+            })
+        })
+    }
+
+    pub(super) fn wants_refresh(&self, arrival: &Arrival) -> bool {
+        arrival.outcome == Outcome::SecondTier
+            && decide(&arrival.entry, &Demand::default(), self.clock.now(), 0.0, || 1.0)
+                == Decision::Refresh
+    }
+
+    /// Asks the fleet for an entry newer than the one seen, or else the lease, waiting while another
+    /// node holds it.
+    async fn consult(
+        self: &Arc<Self>,
+        job: &mut Job,
+        loader: &mut Spare,
+        id: u64,
+    ) -> Consulted<'_> {
+        let (Some(fleet), Some(decode)) =
+            (&self.fleet, loader.as_ref().map(|loader| loader.decoder()))
+        else {
+            return Consulted::Load(None);
+        };
+        let urgency =
+            if job.priority == Priority::Background { Urgency::Refresh } else { Urgency::Miss };
+        let Some(mut inquiry) = fleet.inquire(&job.key, id, job.seen_id(), urgency).await else {
+            return Consulted::Load(None);
+        };
+        let began = self.clock.now();
+        let one_load = self
+            .settings
+            .load_timeout
+            .map(|timeout| millis(timeout) + millis(self.settings.queue.wait));
+        loop {
+            let ring = inquiry.listen();
+            match inquiry.ask(decode).await {
+                Turn::Lease(lease) => return Consulted::Load(Some(lease)),
+                Turn::Alone => return Consulted::Load(None),
+                Turn::Failed(code) => {
+                    return Consulted::Landed(Landing::Failed(Failure::Remote(code)));
+                }
+                Turn::Busy(_)
+                    if one_load
+                        .is_some_and(|load| self.clock.now() - began > 2 * load + PATIENCE) =>
+                {
+                    return Consulted::Landed(Landing::Failed(Failure::Timeout));
+                }
+                Turn::Busy(left) => {
+                    loader.iter_mut().for_each(|loader| loader.step_aside());
+                    let _ = tokio::time::timeout(duration(left + 1), ring).await;
+                }
+                Turn::Entry(Fetched { entry, awaited }) => {
+                    let outcome =
+                        if inquiry.has_waited() { Outcome::Coalesced } else { Outcome::SecondTier };
+                    let recent = awaited || entry.loaded_at > began;
+                    if let Some(landing) = self.import(job, loader, entry, outcome, recent) {
+                        return Consulted::Landed(landing);
+                    }
+                }
+            }
+        }
+    }
+
+    /// Takes in an entry from the second tier. Even one that will not do can be a fallback.
+    fn import(
+        self: &Arc<Self>,
+        job: &mut Job,
+        loader: &mut Spare,
+        mut entry: Entry,
+        outcome: Outcome,
+        recent: bool,
+    ) -> Option<Landing> {
+        if let Content::Varies(dimensions, _) = &entry.content {
+            self.store.note_varies(&job.key, dimensions);
+            return self.offer(job, Arc::new(entry), 0, outcome, recent);
+        }
+        let outdone = |mine: &Arc<Entry>| {
+            self.is_usable(mine) && !mine.is_due() && mine.loaded_at > entry.loaded_at
+        };
+        if !recent && job.seen.as_ref().is_some_and(outdone) {
+            return None;
+        }
+        let since = entry.checked();
+        let plans = self.adopt(job, loader, &mut entry);
+        let entry = Arc::new(entry);
+        let landing = self.offer(job, entry.clone(), since, outcome, recent);
+        if self.keep(&job.key, &entry, None) {
+            // The loader stays with the flight if it may still be needed.
+            if plans
+                && matches!(&landing, Some(Landing::Entry(arrival)) if !self.wants_refresh(arrival))
+            {
+                self.plan(job, &job.key, loader, &entry);
+            }
+            job.seen = Some(entry);
+        }
+        landing
+    }
+
+    async fn load(
+        &self,
+        job: &Job,
+        loader: &mut Spare,
+        lenders: &Lenders,
+        stamp: &mut Stamp,
+    ) -> Loaded {
+        let Some(loader) = loader else { return Loaded::Failed(Failure::Panic) };
+        let guards_itself = loader.guards_itself();
+        let mut work = |deadline| {
+            *stamp = self.stamp(stamp.id);
+            let previous = job.seen.clone().filter(|entry| self.is_usable(entry));
+            loader.load(Order { previous, deadline })
+        };
+        if guards_itself {
+            return work(None).await;
+        }
+        let call = Call {
+            priority: job.priority,
+            limit: job.rules.limit,
+            subject: xxhash_rust::xxh3::xxh3_64(job.key.base_bytes()),
+            keys: vec![job.key.clone()],
+            parent: job.parent.clone(),
+            lenders,
+        };
+        let checked = |deadline| {
+            work(deadline).map(|loaded| match loaded {
+                Loaded::Failed(failure) => Err(failure),
+                loaded => Ok(loaded),
+            })
+        };
+        self.guarded(&job.route, call, checked).await.unwrap_or_else(Loaded::Failed)
+    }
+
+    /// Calls the origin with a permit and a timeout, and tells the breaker how it went.
+    pub(crate) async fn guarded<T, F>(
+        &self,
+        route: &Route,
+        call: Call<'_>,
+        work: impl FnOnce(Option<Instant>) -> F,
+    ) -> Result<T, Failure>
+    where
+        F: Future<Output = Result<T, Failure>>,
+    {
+        let admission = route.guard.admit(call).await.map_err(Failure::Shed)?;
+        let began = Instant::now();
+        let deadline = self.settings.load_timeout.and_then(|timeout| began.checked_add(timeout));
+        let work = AssertUnwindSafe(admission.scope(async { work(deadline).await })).catch_unwind();
+        let work = work.map(|caught| caught.unwrap_or(Err(Failure::Panic)));
+        let result = match deadline {
+            Some(deadline) => {
+                tokio::time::timeout_at(deadline, work).await.unwrap_or(Err(Failure::Timeout))
+            }
+            None => work.await,
+        };
+        route.count_load(began.elapsed(), result.is_ok());
+        admission.finish(result.is_ok());
+        if let Err(failure) = &result {
+            tracing::debug!(reason = failure.outcome().reason(), "the load failed");
+        }
+        result
+    }
+}

@@ -1,0 +1,60 @@
+//! The hit path: no await, no allocation, and usually one atomic load for purges.
+
+use std::sync::Arc;
+
+use super::{Engine, Rules};
+use crate::decide::{Decision, Demand, decide, may_fall_back};
+use crate::model::{Content, Entry, Key, Millis, Outcome};
+
+impl Engine {
+    #[inline]
+    pub(crate) fn decide(
+        &self,
+        entry: &Entry,
+        rules: &Rules,
+        demand: &Demand,
+        now: Millis,
+    ) -> Decision {
+        if !self.is_usable(entry) {
+            return Decision::Load;
+        }
+        let beta = if rules.early_refresh { self.settings.beta } else { 0.0 };
+        decide(entry, demand, now, beta, || 1.0 - fastrand::f64())
+    }
+
+    /// Counts an answer from the store, and says which kind it was.
+    #[inline]
+    pub(crate) fn count_hit(&self, entry: &Entry, decision: Decision, now: Millis) -> Outcome {
+        let outcome = match decision {
+            Decision::FallBack => Outcome::StaleIfError,
+            _ if entry.left(now) <= 0 || entry.is_due() => Outcome::Stale,
+            _ => Outcome::Hit,
+        };
+        entry.touch();
+        if let Some(route) = self.routes.by_id(entry.route) {
+            route.count(outcome);
+        }
+        outcome
+    }
+
+    /// The entry that may stand in for a failed load of `key`.
+    pub(crate) fn fallback(&self, key: &Key) -> Option<Arc<Entry>> {
+        let entry = self.store.get(key.bytes())?;
+        (self.is_usable(&entry) && may_fall_back(&entry, self.clock.now())).then_some(entry)
+    }
+
+    /// Why loads of this entry's key are not worth waiting for, if so.
+    pub(crate) fn pass_reason(&self, entry: &Entry) -> Option<Outcome> {
+        let reason = match entry.content {
+            Content::Pass(why) if entry.left(self.clock.now()) > 0 => why,
+            Content::Value(_) if entry.life.exclusive => Outcome::NoLifetime,
+            _ => return None,
+        };
+        self.ledger.clears(entry).then_some(reason)
+    }
+
+    #[inline]
+    pub(super) fn is_usable(&self, entry: &Entry) -> bool {
+        matches!(entry.content, Content::Value(_)) && self.ledger.clears(entry)
+    }
+}

@@ -1,0 +1,133 @@
+//! What the cache keeps for each route: its guard and its counts.
+
+use std::cell::Cell;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicU64, AtomicUsize};
+use std::sync::{Arc, Once, OnceLock};
+use std::time::Duration;
+
+use parking_lot::RwLock;
+
+use super::Engine;
+use crate::guard::Guard;
+use crate::model::Outcome;
+
+/// Further names share one route, which bounds memory and metric labels.
+const MAX_ROUTES: usize = 512;
+const OVERFLOW: &str = "other";
+
+/// Threads count on different cache lines, so that hits do not slow each other.
+const STRIPES: usize = 8;
+
+#[repr(align(128))]
+struct Stripe([AtomicU64; Outcome::ALL.len()]);
+
+pub(crate) struct Route {
+    pub(crate) id: u16,
+    pub(crate) name: Arc<str>,
+    pub(crate) guard: Arc<Guard>,
+    pub(crate) warned_of_credentials: Once,
+    pub(crate) loads: AtomicU64,
+    pub(crate) failed_loads: AtomicU64,
+    pub(crate) load_micros: AtomicU64,
+    outcomes: [Stripe; STRIPES],
+}
+
+impl Route {
+    #[inline]
+    pub(crate) fn count(&self, outcome: Outcome) {
+        static THREADS: AtomicUsize = AtomicUsize::new(1);
+        thread_local!(static THREAD: Cell<usize> = const { Cell::new(0) });
+        if THREAD.get() == 0 {
+            THREAD.set(THREADS.fetch_add(1, Relaxed));
+        }
+        self.outcomes[THREAD.get() % STRIPES].0[outcome as usize].fetch_add(1, Relaxed);
+    }
+
+    pub(crate) fn total(&self, outcome: Outcome) -> u64 {
+        self.outcomes.iter().map(|stripe| stripe.0[outcome as usize].load(Relaxed)).sum()
+    }
+
+    pub(super) fn count_load(&self, took: Duration, succeeded: bool) {
+        self.loads.fetch_add(1, Relaxed);
+        self.failed_loads.fetch_add((!succeeded).into(), Relaxed);
+        self.load_micros.fetch_add(took.as_micros() as u64, Relaxed);
+    }
+}
+
+/// Counts one request when dropped, so that each has exactly one outcome even if its caller leaves.
+pub(crate) struct Tally {
+    pub(crate) route: Arc<Route>,
+    pub(crate) outcome: Outcome,
+}
+
+impl Tally {
+    pub(crate) fn new(route: Arc<Route>) -> Self {
+        Self { route, outcome: Outcome::Cancelled }
+    }
+}
+
+impl Drop for Tally {
+    fn drop(&mut self) {
+        // The inner layer has counted it.
+        if self.outcome != Outcome::Nested {
+            self.route.count(self.outcome);
+        }
+    }
+}
+
+pub(crate) struct Routes {
+    by_name: RwLock<foldhash::HashMap<Arc<str>, Arc<Route>>>,
+    by_id: Box<[OnceLock<Arc<Route>>]>,
+}
+
+impl Routes {
+    pub(super) fn new() -> Self {
+        Self {
+            by_name: RwLock::default(),
+            by_id: (0..=MAX_ROUTES).map(|_| OnceLock::new()).collect(),
+        }
+    }
+
+    #[inline]
+    pub(super) fn by_id(&self, id: u16) -> Option<&Arc<Route>> {
+        self.by_id.get(usize::from(id))?.get()
+    }
+
+    pub(crate) fn iter(&self) -> impl Iterator<Item = &Arc<Route>> {
+        self.by_id.iter().map_while(OnceLock::get)
+    }
+}
+
+impl Engine {
+    pub(crate) fn route(&self, name: &str) -> Arc<Route> {
+        if let Some(route) = self.routes.by_name.read().get(name) {
+            return route.clone();
+        }
+        let mut by_name = self.routes.by_name.write();
+        let id = by_name.len();
+        let name: Arc<str> =
+            if id < MAX_ROUTES || by_name.contains_key(name) { name } else { OVERFLOW }.into();
+        let add = || {
+            let settings = &self.settings;
+            let route = Arc::new(Route {
+                id: id as u16,
+                guard: Guard::new(
+                    name.clone(),
+                    self.clock,
+                    settings.breaker,
+                    settings.queue,
+                    self.limit.clone(),
+                ),
+                name: name.clone(),
+                warned_of_credentials: Once::new(),
+                loads: 0.into(),
+                failed_loads: 0.into(),
+                load_micros: 0.into(),
+                outcomes: std::array::from_fn(|_| Stripe(std::array::from_fn(|_| 0.into()))),
+            });
+            self.routes.by_id[id].get_or_init(|| route).clone()
+        };
+        by_name.entry(name.clone()).or_insert_with(add).clone()
+    }
+}

@@ -1,0 +1,192 @@
+//! What is kept of a load's result, here and in the second tier.
+
+use std::sync::Arc;
+
+use super::join::Pilot;
+use super::load::Spare;
+use super::{Ahead, Arrival, Draft, Engine, Job, Landing, Loaded};
+use crate::decide::adaptive_lead;
+use crate::fleet::{Lease, Position, Turn, Urgency, Word};
+use crate::model::{Content, Dimensions, Entry, Key, Lifetimes, Millis, Outcome, Purge, SECOND};
+
+/// How long a pass marker lasts after the last response that could not be shared.
+const PASS_TTL: Millis = 10 * SECOND;
+
+/// The state of things just before a load calls the origin.
+pub(super) struct Stamp {
+    pub(super) id: u64,
+    at: Millis,
+    ledger: u64,
+    log: Position,
+}
+
+impl Engine {
+    pub(super) fn stamp(&self, id: u64) -> Stamp {
+        let log = self.fleet.as_ref().map(|fleet| fleet.position()).unwrap_or_default();
+        Stamp { id, at: self.clock.now(), ledger: self.ledger.head(), log }
+    }
+
+    pub(super) async fn settle(
+        self: &Arc<Self>,
+        job: &Job,
+        loader: &mut Spare,
+        loaded: Loaded,
+        stamp: Stamp,
+        lease: Option<Lease<'_>>,
+    ) -> Landing {
+        let (code, landing) = match loaded {
+            Loaded::Shareable(draft) => {
+                return self.settle_value(job, loader, draft, stamp, lease).await;
+            }
+            Loaded::Unshareable(why) => return self.settle_pass(job, why, stamp, lease).await,
+            Loaded::Personal => (Some(Word::ALONE), Landing::Personal),
+            Loaded::Failed(failure) => (failure.code(), Landing::Failed(failure)),
+        };
+        if let Some(lease) = lease {
+            Box::pin(lease.release(code)).await;
+        }
+        landing
+    }
+
+    async fn settle_value(
+        self: &Arc<Self>,
+        job: &Job,
+        loader: &mut Spare,
+        draft: Draft,
+        stamp: Stamp,
+        lease: Option<Lease<'_>>,
+    ) -> Landing {
+        let Draft { value, mut life, tags, variant } = draft;
+        let now = self.clock.now();
+        if job.rules.jitter && !life.is_pinned() {
+            let draw = f64::from(stamp.id as u32) / f64::from(u32::MAX);
+            life.fresh -= (life.fresh as f64 * self.settings.jitter * draw) as Millis;
+        }
+        if self.settings.replica_lag > 0 && !job.is_set {
+            self.ledger.allow_for_lag(&mut life, &tags, self.settings.replica_lag, stamp.at, now);
+        }
+        let mut entry = Entry::new(stamp.id, Content::Value(value), life, now, stamp.ledger);
+        entry.tags = tags.into();
+        entry.cost = u32::try_from(now - stamp.at).unwrap_or(u32::MAX);
+        let plans = self.adopt(job, loader, &mut entry);
+        let entry = Arc::new(entry);
+
+        let (dimensions, key) = match &variant {
+            Some((dimensions, key)) => (Some(dimensions), key.clone()),
+            None => (None, job.key.base()),
+        };
+        let stored = self.publish(&key, &entry, dimensions, &stamp, lease).await;
+        if stored && plans {
+            self.plan(job, &key, loader, &entry);
+        }
+        Landing::Entry(Arrival {
+            entry,
+            variant,
+            outcome: Outcome::Loaded,
+            stored,
+            since: stamp.ledger,
+        })
+    }
+
+    async fn settle_pass(
+        self: &Arc<Self>,
+        job: &Job,
+        why: Outcome,
+        stamp: Stamp,
+        lease: Option<Lease<'_>>,
+    ) -> Landing {
+        // Loads that run alone overlap, and a late one must not undo a value that another stored.
+        let is_news = |entry: Arc<Entry>| {
+            entry.id != job.seen_id() && !matches!(entry.content, Content::Pass(_))
+        };
+        if lease.is_some() || !self.store.peek(job.key.bytes()).is_some_and(is_news) {
+            let life = Lifetimes::fresh_for(PASS_TTL);
+            let mut marker =
+                Entry::new(stamp.id, Content::Pass(why), life, self.clock.now(), stamp.ledger);
+            marker.route = job.route.id;
+            self.publish(&job.key, &Arc::new(marker), None, &stamp, lease).await;
+        }
+        Landing::Alone(why)
+    }
+
+    /// Returns whether the entry was stored. A deposed leader's is kept nowhere.
+    async fn publish(
+        self: &Arc<Self>,
+        key: &Key,
+        entry: &Arc<Entry>,
+        dimensions: Option<&Dimensions>,
+        stamp: &Stamp,
+        lease: Option<Lease<'_>>,
+    ) -> bool {
+        // Even a purged entry is committed: the log hides it from all but those who waited for it.
+        let held = match lease {
+            Some(lease) => Box::pin(lease.commit(key, entry, dimensions, stamp.log)).await,
+            None => true,
+        };
+        held && self.keep(key, entry, dimensions)
+    }
+
+    /// Stores the entry unless it has been purged.
+    pub(super) fn keep(
+        self: &Arc<Self>,
+        key: &Key,
+        entry: &Arc<Entry>,
+        dimensions: Option<&Dimensions>,
+    ) -> bool {
+        if !self.ledger.clears(entry) {
+            return false;
+        }
+        if key.is_variant() {
+            self.store.insert_variant(key, entry.clone(), dimensions);
+        } else {
+            self.store.insert(key.clone(), entry.clone());
+        }
+        if entry.life.is_pinned() {
+            self.tend_pinned();
+        }
+        true
+    }
+
+    /// Fills in what an entry takes from its job and from the entry that it replaces. Returns whether
+    /// it is to be refreshed ahead, in which case its weight includes the loader's.
+    pub(super) fn adopt(&self, job: &Job, loader: &mut Spare, entry: &mut Entry) -> bool {
+        let previous = job.seen.as_deref();
+        entry.route = job.route.id;
+        entry.heat = previous.map_or(0, |old| old.popularity().div_ceil(2));
+        entry.lead = match job.rules.ahead {
+            Some(Ahead::By(lead)) => u32::try_from(lead).unwrap_or(u32::MAX),
+            Some(Ahead::Adaptive) => adaptive_lead(entry.cost, previous, self.clock.now()),
+            None => return false,
+        };
+        let expires = entry.life.fresh > 0 && !entry.life.is_pinned();
+        let weight = loader.as_mut().filter(|_| expires).and_then(|loader| loader.retain());
+        entry.plan_weight = weight.map_or(0, |weight| (weight + super::ahead::PLAN_WEIGHT) as u32);
+        weight.is_some()
+    }
+
+    /// Replaces the key's value everywhere, with no gap: from before `purge` ends the old value until
+    /// the new one is in place, this holds the flight and the lease, so readers wait and none loads.
+    /// Returns whether the second tier, if any, has heard.
+    pub(crate) async fn set(self: &Arc<Self>, mut job: Job, purge: Purge, draft: Draft) -> bool {
+        self.start();
+        job.is_set = true;
+        let flight = Arc::default();
+        self.flights.supersede(&job.key, Arc::clone(&flight));
+        let (pilot, engine) = (Pilot::new(self, &job, &flight), self.clone());
+        let task = self.tasks.spawn(async move {
+            let id = engine.next_id();
+            let mut lease = None;
+            if let Some(fleet) = &engine.fleet
+                && let Some(mut inquiry) = fleet.inquire(&job.key, id, 0, Urgency::Seize).await
+                && let Turn::Lease(granted) = inquiry.ask(|_| None).await
+            {
+                lease = Some(granted);
+            }
+            engine.purge(purge);
+            let delivered = engine.catch_up().await;
+            pilot.land(engine.settle_value(&job, &mut None, draft, engine.stamp(id), lease).await);
+            delivered
+        });
+        task.await.unwrap_or(false)
+    }
+}

@@ -1,0 +1,40 @@
+//! The parts of a request that say who is asking.
+
+use http::header::{AUTHORIZATION, COOKIE};
+use http::{Extensions, HeaderName};
+
+const API_KEY: HeaderName = HeaderName::from_static("x-api-key");
+
+/// The credentials that the builder names, beyond the three headers that always are.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Credentials {
+    pub(crate) headers: Vec<HeaderName>,
+    pub(crate) extensions: Vec<ExtensionType>,
+}
+
+impl Credentials {
+    pub(crate) fn has_header(&self, name: &str) -> bool {
+        matches!(name, "authorization" | "cookie" | "x-api-key")
+            || self.headers.iter().any(|known| known == name)
+    }
+
+    pub(crate) fn all_headers(&self) -> impl Iterator<Item = HeaderName> {
+        [AUTHORIZATION, COOKIE, API_KEY].into_iter().chain(self.headers.iter().cloned())
+    }
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct ExtensionType {
+    pub(crate) is_in: fn(&Extensions) -> bool,
+    /// Moves it from the first map to the second.
+    pub(crate) transfer: fn(&mut Extensions, &mut Extensions),
+}
+
+impl ExtensionType {
+    pub(crate) fn of<T: Clone + Send + Sync + 'static>() -> Self {
+        Self {
+            is_in: |extensions| extensions.get::<T>().is_some(),
+            transfer: |from, to| drop(from.remove::<T>().map(|value| to.insert(value))),
+        }
+    }
+}

@@ -1,0 +1,165 @@
+//! The settings that decide who shares a response.
+
+use std::fmt::Display;
+use std::sync::Arc;
+
+use http::HeaderName;
+use http::request::Parts;
+
+use super::Policy;
+use crate::model::{KeyBuf, digest};
+
+/// Adds to a key. Returns false if the request has nothing to add.
+pub(crate) type Keyer = Arc<dyn Fn(&Parts, &mut KeyBuf) -> bool + Send + Sync>;
+
+#[derive(Clone, Default)]
+pub(crate) enum Audience {
+    /// Nothing was said, so credentials are reason for caution.
+    #[default]
+    Anonymous,
+    Public,
+    PerUser(Keyer),
+    /// A client's own cache.
+    Private,
+}
+
+#[derive(Clone, Default)]
+pub(crate) struct Keying {
+    pub(crate) audience: Audience,
+    pub(crate) scope: Box<str>,
+    pub(crate) headers: Vec<HeaderName>,
+    pub(crate) cookies: Vec<Box<str>>,
+    pub(crate) keyers: Vec<Keyer>,
+    pub(crate) sort_query: bool,
+    pub(crate) ignored_query: Vec<Box<str>>,
+}
+
+impl Keying {
+    /// Whether the key is the URL and nothing else.
+    #[inline]
+    pub(crate) fn is_by_url(&self) -> bool {
+        matches!(self.audience, Audience::Anonymous | Audience::Public)
+            && self.headers.is_empty()
+            && self.cookies.is_empty()
+            && self.keyers.is_empty()
+    }
+
+    /// Equal for equal rules, in every build and on every node.
+    pub(super) fn fingerprint(&self, follows_headers: bool) -> [u8; 8] {
+        let audience = match self.audience {
+            Audience::Anonymous => 0,
+            Audience::Public => 1,
+            Audience::PerUser(_) => 2,
+            Audience::Private => 3,
+        };
+        let mut rules = KeyBuf::default();
+        rules.field(&[
+            follows_headers.into(),
+            audience,
+            self.sort_query.into(),
+            self.keyers.len() as u8,
+        ]);
+        rules.field(self.scope.as_bytes());
+        self.headers.iter().for_each(|name| rules.field(name.as_ref()));
+        for names in [&self.cookies, &self.ignored_query] {
+            rules.optional(None);
+            names.iter().for_each(|name| rules.field(name.as_bytes()));
+        }
+        digest(rules.bytes())
+    }
+}
+
+/// # Who shares a response
+impl Policy {
+    /// Declares that the response is the same for every visitor, signed in or not.
+    ///
+    /// Credentials no longer cause a bypass. They are removed before the handler sees the request, so
+    /// it cannot leak them by mistake; only those named by [`key_header`](Self::key_header) or
+    /// [`key_cookie`](Self::key_cookie) stay. A hit runs no handler, so any check of who may see the
+    /// route belongs in a layer outside the cache.
+    pub fn public(self) -> Self {
+        self.edit(|spec| spec.keying.audience = Audience::Public)
+    }
+
+    /// Keeps a separate entry for each user, as `user` identifies them. `None` bypasses the cache.
+    ///
+    /// The identity must already have been verified, by a layer outside the cache. Responses go out
+    /// marked `Cache-Control: private`.
+    ///
+    /// ```
+    /// # use {cache_layer::Policy, std::time::Duration};
+    /// #[derive(Clone)]
+    /// struct UserId(u64);
+    ///
+    /// Policy::ttl(Duration::from_secs(30))
+    ///     .per_user(|request| request.extensions.get::<UserId>().map(|user| user.0));
+    /// ```
+    ///
+    /// # Panics
+    ///
+    /// If the policy refreshes ahead, which would act in a user's name after they have gone.
+    #[track_caller]
+    pub fn per_user<K: Display>(
+        self,
+        user: impl Fn(&Parts) -> Option<K> + Send + Sync + 'static,
+    ) -> Self {
+        let keyer: Keyer =
+            Arc::new(move |request, key| user(request).map(|user| key.display(user)).is_some());
+        self.edit(|spec| spec.keying.audience = Audience::PerUser(keyer))
+    }
+
+    /// Acts as one client's own cache instead of a shared one, around an outgoing HTTP client.
+    ///
+    /// `private` responses are stored and `s-maxage` is ignored. Credential headers become part of
+    /// the key, so calls made with different tokens stay apart.
+    ///
+    /// # Panics
+    ///
+    /// If the policy refreshes ahead.
+    #[track_caller]
+    pub fn private(self) -> Self {
+        self.edit(|spec| spec.keying.audience = Audience::Private)
+    }
+
+    /// Adds a request header to the key, whether or not the response names it in `Vary`.
+    pub fn key_header(self, name: HeaderName) -> Self {
+        self.edit(|spec| spec.keying.headers.push(name))
+    }
+
+    /// Adds one cookie to the key. With [`public`](Self::public), the handler sees that cookie alone.
+    pub fn key_cookie(self, name: &str) -> Self {
+        self.edit(|spec| spec.keying.cookies.push(name.into()))
+    }
+
+    /// Adds anything about the request to the key, such as its tenant.
+    pub fn key_by<K: Display>(self, part: impl Fn(&Parts) -> K + Send + Sync + 'static) -> Self {
+        let keyer: Keyer = Arc::new(move |request, key| {
+            key.display(part(request));
+            true
+        });
+        self.edit(|spec| spec.keying.keyers.push(keyer))
+    }
+
+    /// Sorts query parameters by name, so that their order makes no difference. Those with the same
+    /// name keep their order.
+    pub fn sort_query(self) -> Self {
+        self.edit(|spec| spec.keying.sort_query = true)
+    }
+
+    /// Removes a query parameter from the key and from the request that the handler sees. A `*` at
+    /// the end matches any ending, as in `utm_*`.
+    pub fn ignore_query(self, name: &str) -> Self {
+        self.edit(|spec| spec.keying.ignored_query.push(name.into()))
+    }
+
+    /// Keeps these entries apart from those of another router that serves the same URLs from the same
+    /// cache.
+    pub fn scope(self, scope: &str) -> Self {
+        self.edit(|spec| spec.keying.scope = scope.into())
+    }
+
+    /// Sends the requests that `predicate` picks to the handler, uncached but within the origin limit.
+    pub fn bypass_if(self, predicate: impl Fn(&Parts) -> bool + Send + Sync + 'static) -> Self {
+        self.edit(|spec| spec.bypass.push(Arc::new(predicate)))
+    }
+}

@@ -1,0 +1,305 @@
+//! What to cache, for whom and for how long. Plain data: the modules above act on it.
+
+mod credentials;
+mod keying;
+mod template;
+
+use std::fmt;
+use std::num::NonZeroUsize;
+use std::sync::{Arc, OnceLock};
+use std::time::Duration;
+
+use http::HeaderName;
+use http::request::Parts;
+
+pub(crate) use self::credentials::{Credentials, ExtensionType};
+pub(crate) use self::keying::{Audience, Keying};
+pub(crate) use self::template::Template;
+use crate::engine::{Ahead, Rules};
+use crate::ledger::Filter;
+use crate::model::{FOREVER, Lifetimes, Millis, SECOND, millis};
+
+const NEGATIVE_TTL: Millis = 5 * SECOND;
+
+/// How a route or a value is cached. It is cheap to clone.
+///
+/// ```
+/// # use {cache_layer::Policy, std::time::Duration};
+/// let policy = Policy::ttl(Duration::from_secs(30))
+///     .stale_while_revalidate(Duration::from_secs(300))
+///     .tag_template("product:{id}")
+///     .public();
+/// ```
+///
+/// Whatever the policy, `Vary` is honoured, and a response with `Set-Cookie`, `Vary: *`, or
+/// `Cache-Control: private` or `no-store` goes only to the client that asked for it.
+#[derive(Clone)]
+#[must_use]
+pub struct Policy(Arc<Spec>);
+
+pub(crate) type Predicate = Arc<dyn Fn(&Parts) -> bool + Send + Sync>;
+
+#[derive(Clone)]
+pub(crate) struct Spec {
+    /// `None` takes lifetimes from the response's headers.
+    pub(crate) ttl: Option<Millis>,
+    pub(crate) while_revalidating: Millis,
+    pub(crate) if_error: Millis,
+    negative_ttl: Option<Millis>,
+    pub(crate) rules: Rules,
+    pub(crate) name: Option<Box<str>>,
+    pub(crate) tags: Vec<Box<str>>,
+    pub(crate) templates: Vec<Template>,
+    pub(crate) known: Option<(Arc<Filter>, Template)>,
+    pub(crate) keying: Keying,
+    pub(crate) bypass: Vec<Predicate>,
+    pub(crate) advertise: bool,
+    pub(crate) request_directives: bool,
+    pub(crate) targeted_fields: Vec<HeaderName>,
+    fingerprint: OnceLock<[u8; 8]>,
+}
+
+impl Spec {
+    #[inline]
+    pub(crate) fn fingerprint(&self) -> &[u8; 8] {
+        self.fingerprint.get_or_init(|| self.keying.fingerprint(self.ttl.is_none()))
+    }
+
+    /// The lifetimes of a value that is fresh for `ttl`.
+    pub(crate) fn lifetimes(&self, ttl: Millis) -> Lifetimes {
+        Lifetimes {
+            while_revalidating: self.while_revalidating,
+            if_error: self.if_error,
+            ..Lifetimes::fresh_for(ttl)
+        }
+    }
+
+    /// The lifetimes of "no such thing", which is never served stale.
+    pub(crate) fn negative_lifetimes(&self) -> Lifetimes {
+        Lifetimes::fresh_for(self.negative_ttl.unwrap_or(NEGATIVE_TTL.min(self.ttl.unwrap_or(0))))
+    }
+
+    /// Why these settings cannot go together, if so.
+    pub(crate) fn conflict(&self) -> Option<&'static str> {
+        let by_user = matches!(self.keying.audience, Audience::PerUser(_) | Audience::Private);
+        (by_user && self.rules.ahead.is_some()).then_some(
+            "a policy keyed by user cannot refresh ahead, since that would keep and replay the user's credentials",
+        )
+    }
+}
+
+/// A lifetime that a user gave. Only a pinned entry lives for ever.
+pub(crate) fn lifetime(span: Duration) -> Millis {
+    millis(span).min(FOREVER - 1)
+}
+
+/// # Lifetimes
+impl Policy {
+    /// Keeps a response for `ttl`, whatever its headers say about lifetimes.
+    ///
+    /// It stores statuses 200, 203, 204, 301 and 308, and 404 and 410 for the
+    /// [negative TTL](Self::negative_ttl). A request with credentials bypasses the cache until you
+    /// choose [`public`](Self::public) or [`per_user`](Self::per_user).
+    pub fn ttl(ttl: Duration) -> Self {
+        Self::new(Some(lifetime(ttl)))
+    }
+
+    /// Follows the response's headers, as RFC 9111 and RFC 5861 tell a shared cache.
+    ///
+    /// Stale windows set on the policy apply to responses that name none and do not forbid them.
+    pub fn http() -> Self {
+        Self::new(None)
+    }
+
+    /// Like [`ttl`](Self::ttl), but entries never expire and are not evicted.
+    ///
+    /// Replace one with a [soft purge](crate::Invalidate::soft) or [`Cache::set`](crate::Cache::set).
+    /// Pinned entries take at most a quarter of the memory; further ones can be evicted.
+    pub fn pinned() -> Self {
+        Self::new(Some(FOREVER))
+    }
+
+    fn new(ttl: Option<Millis>) -> Self {
+        let rules = Rules {
+            single_flight: true,
+            early_refresh: true,
+            jitter: ttl.is_some(),
+            ahead: None,
+            limit: None,
+        };
+        Self(Arc::new(Spec {
+            ttl,
+            while_revalidating: 0,
+            if_error: 0,
+            negative_ttl: None,
+            rules,
+            name: None,
+            tags: Vec::new(),
+            templates: Vec::new(),
+            known: None,
+            keying: Keying::default(),
+            bypass: Vec::new(),
+            advertise: false,
+            request_directives: false,
+            targeted_fields: Vec::new(),
+            fingerprint: OnceLock::new(),
+        }))
+    }
+
+    #[inline]
+    pub(crate) fn spec(&self) -> &Spec {
+        &self.0
+    }
+
+    #[track_caller]
+    pub(crate) fn edit(mut self, change: impl FnOnce(&mut Spec)) -> Self {
+        let spec = Arc::make_mut(&mut self.0);
+        spec.fingerprint.take();
+        change(spec);
+        if let Some(conflict) = spec.conflict() {
+            panic!("{conflict}");
+        }
+        self
+    }
+
+    /// For this long after expiry, serves the old entry at once while one refresh runs.
+    pub fn stale_while_revalidate(self, window: Duration) -> Self {
+        self.edit(|spec| spec.while_revalidating = lifetime(window))
+    }
+
+    /// For this long after expiry, serves the old entry when a load fails, times out or is shed.
+    pub fn stale_if_error(self, window: Duration) -> Self {
+        self.edit(|spec| spec.if_error = lifetime(window))
+    }
+
+    /// How long a 404, a 410 or a `None` is kept. The default is 5 s, or the TTL if that is shorter.
+    /// Zero turns negative caching off. [`Policy::http`] goes by the response's headers instead.
+    pub fn negative_ttl(self, ttl: Duration) -> Self {
+        self.edit(|spec| spec.negative_ttl = Some(lifetime(ttl)))
+    }
+
+    /// Refreshes an entry `lead` before it expires, with no request needed to trigger that, if it has
+    /// been asked for since it was loaded. An entry that nobody asks for lapses.
+    ///
+    /// The lead is at most half of the lifetime. The entry keeps a copy of the request's head, without
+    /// credentials, which counts against the memory budget.
+    ///
+    /// # Panics
+    ///
+    /// If the policy is keyed by user.
+    #[track_caller]
+    pub fn refresh_ahead(self, lead: Duration) -> Self {
+        self.edit(|spec| spec.rules.ahead = Some(Ahead::By(millis(lead))))
+    }
+
+    /// Like [`refresh_ahead`](Self::refresh_ahead), with a lead chosen for each key from how long its
+    /// loads have taken and how often it is asked for.
+    ///
+    /// # Panics
+    ///
+    /// If the policy is keyed by user.
+    #[track_caller]
+    pub fn refresh_ahead_auto(self) -> Self {
+        self.edit(|spec| spec.rules.ahead = Some(Ahead::Adaptive))
+    }
+}
+
+/// # Tags
+impl Policy {
+    /// Tags every entry, for [`Cache::invalidate_tag`](crate::Cache::invalidate_tag). The text is
+    /// taken as it is.
+    pub fn tag(self, tag: impl Into<String>) -> Self {
+        self.edit(|spec| spec.tags.push(tag.into().into()))
+    }
+
+    /// Tags every response with a template such as `product:{id}`, filled from the path parameter or
+    /// else the query parameter of that name. One that is absent is empty.
+    ///
+    /// A parameter is decoded but not parsed, so `/products/007` is tagged `product:007`. Where ids
+    /// have several spellings, let the handler set the tag with [`Caching`](crate::Caching).
+    ///
+    /// # Panics
+    ///
+    /// If the template is malformed, as axum does for a route.
+    #[track_caller]
+    pub fn tag_template(self, template: &str) -> Self {
+        let template = expect_template(template);
+        self.edit(|spec| spec.templates.push(template))
+    }
+}
+
+#[track_caller]
+pub(crate) fn expect_template(text: &str) -> Template {
+    match Template::parse(text) {
+        Ok(template) => template,
+        Err(fault) => panic!("{fault}"),
+    }
+}
+
+/// # Protection
+impl Policy {
+    /// Names the route in stats and logs. Routes with the same name share a breaker and an
+    /// [`origin_limit`](Self::origin_limit).
+    ///
+    /// The default is axum's route pattern, `*` where there is none, and `values` for values. A cache
+    /// keeps 512 names apart, and counts the rest as `other`.
+    pub fn name(self, name: &str) -> Self {
+        self.edit(|spec| spec.name = Some(name.into()))
+    }
+
+    /// Gives the route a limit of its own on loads at once, in place of the cache's. Use it for a
+    /// second database, with one [`name`](Self::name) for all the routes that read from it.
+    pub fn origin_limit(self, loads: NonZeroUsize) -> Self {
+        self.edit(|spec| spec.rules.limit = Some(loads))
+    }
+
+    /// Whether requests for one key share a load. On by default. Off, every miss calls the origin and
+    /// Redis holds no entries, which is useful only for comparison.
+    pub fn single_flight(self, on: bool) -> Self {
+        self.edit(|spec| spec.rules.single_flight = on)
+    }
+
+    /// Whether a request may start a refresh shortly before expiry (XFetch). On by default.
+    pub fn early_refresh(self, on: bool) -> Self {
+        self.edit(|spec| spec.rules.early_refresh = on)
+    }
+
+    /// Whether TTLs are shortened a little at random, so that entries loaded together do not expire
+    /// together. On by default, except for [`Policy::http`].
+    pub fn jitter(self, on: bool) -> Self {
+        self.edit(|spec| spec.rules.jitter = on)
+    }
+}
+
+/// # Other caches and clients
+impl Policy {
+    /// Tells clients and CDNs this policy's lifetimes in `Cache-Control`, unless the handler set that
+    /// header. A purge cannot reach their copies.
+    pub fn advertise(self) -> Self {
+        self.edit(|spec| spec.advertise = true)
+    }
+
+    /// Obeys a request's `no-cache`, `no-store`, `max-age` and `min-fresh`.
+    ///
+    /// Off by default, because they let any client force a load. Such loads still share a flight.
+    pub fn request_directives(self) -> Self {
+        self.edit(|spec| spec.request_directives = true)
+    }
+
+    /// Under [`Policy::http`], obeys a targeted field (RFC 9213) such as `CDN-Cache-Control` in place
+    /// of `Cache-Control` and `Expires`. Of several, the first named that a response has applies.
+    pub fn targeted_field(self, name: HeaderName) -> Self {
+        self.edit(|spec| spec.targeted_fields.push(name))
+    }
+}
+
+impl fmt::Debug for Policy {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let spec = self.spec();
+        f.debug_struct("Policy")
+            .field("name", &spec.name)
+            .field("ttl", &spec.ttl.map(crate::model::duration))
+            .field("tags", &spec.tags)
+            .finish_non_exhaustive()
+    }
+}
