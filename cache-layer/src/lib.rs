@@ -1,1 +1,26 @@
-//! Tower middleware that protects an origin from cache stampedes.
+//! Tower middleware that keeps a database alive when a popular cached response expires.
+
+#![warn(missing_docs, missing_debug_implementations, unreachable_pub)]
+#![cfg_attr(docsrs, feature(doc_cfg))]
+// The engine's way to a second tier is there whichever tiers are compiled in.
+#![cfg_attr(not(all(feature = "redis", feature = "axum")), allow(dead_code, unused_imports))]
+
+mod cache;
+mod decide;
+mod engine;
+mod fleet;
+mod flight;
+mod guard;
+mod http;
+mod ledger;
+mod model;
+mod policy;
+mod store;
+
+pub use crate::cache::{
+    BuildError, Cache, CacheBuilder, Invalidate, KnownIds, LoadError, Reach, RouteStats, Stats,
+};
+pub use crate::http::{CacheLayer, CacheService, Caching, ResponseBody, ResponseFuture};
+#[cfg(feature = "axum")]
+pub use crate::http::{WarmUp, WarmUpBuilder};
+pub use crate::policy::Policy;

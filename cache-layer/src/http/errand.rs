@@ -1,0 +1,212 @@
+//! One request as a load needs it: what to send the origin, and what to make of a storable response.
+
+use std::time::SystemTime;
+
+use http::header::{self, HeaderName};
+use http::request::Parts;
+use http::{HeaderMap, HeaderValue, Method, StatusCode};
+
+use super::key;
+use super::nest::Nest;
+use super::request::{SELECTORS, Survey, withhold};
+use super::respond::Answer;
+use super::rules::{directives, groups, vary};
+use super::stored::{MAX_HEADERS, Stored};
+use super::target::Address;
+use crate::Policy;
+use crate::engine::Draft;
+use crate::model::{Dimensions, Key, KeyBuf, Lifetimes, MAX_TAGS, Outcome, Tag};
+use crate::policy::{Audience, Credentials};
+
+const CDN_CACHE_CONTROL: HeaderName = HeaderName::from_static("cdn-cache-control");
+
+/// It holds no `Cache`, so a load in the background does not keep one alive.
+#[derive(Clone)]
+pub(super) struct Errand {
+    pub(super) request: Parts,
+    pub(super) survey: Survey,
+    pub(super) base: Key,
+    pub(super) policy: Policy,
+    pub(super) credentials: Credentials,
+    pub(super) max_body: usize,
+    /// The policy's tags, with their templates filled.
+    pub(super) tags: Vec<Box<str>>,
+    /// The tag of the id that a filter is asked about.
+    pub(super) id: Option<Tag>,
+    /// Other caches must not share the response.
+    pub(super) restricted: bool,
+    /// The key has more in it than the URL.
+    pub(super) keyed: bool,
+}
+
+/// The tags of a response: all of them, and the text of those that the application gave.
+pub(super) struct Labels(Vec<Tag>, Vec<Box<str>>);
+
+impl Errand {
+    /// Whether the origin sees credentials that are not in the key.
+    pub(super) fn is_open_to_credentials(&self) -> bool {
+        matches!(self.policy.spec().keying.audience, Audience::Anonymous)
+    }
+
+    pub(super) fn variant(&self, dimensions: &Dimensions) -> Key {
+        let mut key = KeyBuf::from(self.base.bytes());
+        key::write_variant(
+            &mut key,
+            &self.request.headers,
+            dimensions,
+            &self.policy.spec().keying,
+            &self.credentials,
+        );
+        key.finish(self.base.bytes().len())
+    }
+
+    /// A plain GET, whoever asked first. It is conditional on `stored`, the headers of the entry being
+    /// replaced, if they have validators; the flag says whether it is.
+    pub(super) fn plain_get(&self, stored: Option<&HeaderMap>) -> (Parts, Nest, bool) {
+        let mut request = self.request.clone();
+        request.method = Method::GET;
+        let headers = &mut request.headers;
+        if self.survey.selective {
+            SELECTORS.iter().for_each(|name| drop(headers.remove(name)));
+        }
+        if let Some(codings) = vary::accept_encoding(headers) {
+            headers.insert(header::ACCEPT_ENCODING, HeaderValue::from_static(codings));
+        }
+        let mut conditional = false;
+        for (validator, condition) in [
+            (header::ETAG, header::IF_NONE_MATCH),
+            (header::LAST_MODIFIED, header::IF_MODIFIED_SINCE),
+        ] {
+            if let Some(value) = stored.and_then(|stored| stored.get(validator)) {
+                conditional |= headers.try_insert(condition, value.clone()).is_ok();
+            }
+        }
+        let withheld =
+            withhold(&mut request, self.survey, &self.policy.spec().keying, &self.credentials);
+        let nest = Nest::attach(&mut request, withheld);
+        (request, nest, conditional)
+    }
+
+    /// A copy to keep for refreshing ahead, and its weight. `None` if it would need credentials.
+    pub(super) fn to_keep(&self) -> Option<(Self, usize)> {
+        let mut kept = self.clone();
+        withhold(&mut kept.request, self.survey, &self.policy.spec().keying, &self.credentials);
+        let (survey, _) = Survey::of(&kept.request, &self.credentials);
+        if survey.authorized || (survey.with_cookies && self.is_open_to_credentials()) {
+            return None;
+        }
+        // The values and the URI are slices of the connection's read buffer, which they would keep alive.
+        let mut weight = size_of::<Self>() + 256 * kept.request.extensions.len();
+        for (name, value) in &mut kept.request.headers {
+            *value = HeaderValue::from_bytes(value.as_bytes()).ok()?;
+            weight += 160 + name.as_str().len() + value.len();
+        }
+        let mut detach = |uri: &mut http::Uri| {
+            let text = uri.to_string();
+            weight += text.len();
+            *uri = text.parse().unwrap_or_else(|_| uri.clone());
+        };
+        detach(&mut kept.request.uri);
+        #[cfg(feature = "axum")]
+        if let Some(axum::extract::OriginalUri(uri)) = kept.request.extensions.get_mut() {
+            detach(uri);
+        }
+        Some((kept, weight))
+    }
+
+    /// The response's tags: its URL, its id, the policy's, `more`, and its groups.
+    pub(super) fn labels(
+        &self,
+        headers: &HeaderMap,
+        more: Vec<Box<str>>,
+    ) -> Result<Labels, Outcome> {
+        let address = Address::of(&self.request);
+        let mut names = more;
+        names.extend_from_slice(&self.tags);
+        names.sort_unstable();
+        names.dedup();
+        let groups = groups::names(headers, groups::GROUPS);
+        if names.len() + 2 * groups.len() + 3 > MAX_TAGS {
+            return Err(Outcome::TooManyTags);
+        }
+        if headers.len() > MAX_HEADERS {
+            return Err(Outcome::TooLarge);
+        }
+        let mut tags = vec![address.tag(), address.tag_on_any_host()];
+        tags.extend(self.id.into_iter().chain(names.iter().map(|name| Tag::named(name))));
+        tags.extend(groups.iter().flat_map(|group| [Tag::named(group), address.group_tag(group)]));
+        Ok(Labels(tags, names))
+    }
+
+    /// The entry for a whole response that may be stored.
+    pub(super) fn draft(
+        &self,
+        head: http::response::Parts,
+        body: Vec<u8>,
+        life: Lifetimes,
+        labels: Labels,
+        revalidated: bool,
+    ) -> Draft {
+        let (spec, headers) = (self.policy.spec(), &head.headers);
+        let mut added = Vec::with_capacity(4);
+        if head.status == StatusCode::OK && !headers.contains_key(header::ETAG) {
+            // Weak, since a compression layer outside the cache changes the bytes and not the tag.
+            let tag = format!("W/\"{:032x}\"", xxhash_rust::xxh3::xxh3_128(&body));
+            added.extend(HeaderValue::try_from(tag).map(|tag| (header::ETAG, tag)));
+        }
+        // RFC 9110 §6.6.1. Under a `ttl` policy the server dates each answer, and `Age` says the rest.
+        if spec.ttl.is_none() && !headers.contains_key(header::DATE) {
+            added.extend(
+                HeaderValue::try_from(httpdate::fmt_http_date(SystemTime::now()))
+                    .map(|date| (header::DATE, date)),
+            );
+        }
+        let advertises =
+            spec.advertise && spec.ttl.is_some() && !headers.contains_key(header::CACHE_CONTROL);
+        let advertised = advertises
+            .then(|| directives::advertisement(&life))
+            .flatten()
+            .map(|value| (header::CACHE_CONTROL, value));
+        match (self.restricted, advertised) {
+            (true, Some(field)) => added.extend(privacy(&HeaderMap::from_iter([field]))),
+            (true, None) => added.extend(privacy(headers)),
+            (false, field) => added.extend(field),
+        }
+
+        let variant =
+            vary::dimensions(headers).map(|dimensions| (self.variant(&dimensions), dimensions));
+        let personal = self.keyed
+            || self.restricted
+            || (self.is_open_to_credentials() && self.survey.has_credentials());
+        let mut stored = Stored::new(head.status, head.headers, added, body);
+        stored.tags = labels.1.into();
+        stored.replayable = !personal && head.status == StatusCode::OK;
+        stored.revalidated = revalidated;
+        Draft {
+            value: Box::new(stored),
+            life,
+            tags: labels.0,
+            variant: variant.map(|(key, dimensions)| (dimensions, key)),
+        }
+    }
+
+    /// Marks an answer that did not come from an entry `private`, if it is keyed by user.
+    pub(super) fn restrict(&self, mut answer: Answer, outcome: Outcome) -> Answer {
+        if self.restricted && outcome != Outcome::Nested {
+            let fields = privacy(answer.headers());
+            fields
+                .into_iter()
+                .for_each(|(name, value)| drop(answer.headers_mut().try_insert(name, value)));
+        }
+        answer
+    }
+}
+
+/// The headers that keep shared caches further on from storing a response with these.
+fn privacy(headers: &HeaderMap) -> Vec<(HeaderName, HeaderValue)> {
+    let mut fields = vec![(header::CACHE_CONTROL, directives::made_private(headers))];
+    if headers.contains_key(CDN_CACHE_CONTROL) {
+        fields.push((CDN_CACHE_CONTROL, HeaderValue::from_static("private")));
+    }
+    fields
+}

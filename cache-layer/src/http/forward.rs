@@ -1,0 +1,192 @@
+//! Requests that go to the origin as they are: bypassed reads through the guard, and the rest past it.
+
+use std::panic::AssertUnwindSafe;
+use std::pin::pin;
+
+use bytes::Bytes;
+use futures_util::FutureExt;
+use futures_util::future::BoxFuture;
+use http::header::{CONTENT_LOCATION, LOCATION};
+use http::request::Parts;
+use http::{Request, Response};
+use http_body::Body;
+use tower::{BoxError, Service, ServiceExt};
+
+use super::ResponseBody;
+use super::lookup::Site;
+use super::nest::Nest;
+use super::request::{Survey, withhold};
+use super::respond::{self, Answer, Status};
+use super::rules::{groups, verdict};
+use super::target::{self, Address};
+use crate::engine::{Route, Tally};
+use crate::guard::{Call, Holder, Lenders, Priority};
+use crate::model::{Failure, Outcome, PurgeKind, Tag};
+use crate::{Cache, Policy};
+
+/// The service inside the layer, with its response body's type erased.
+pub(super) trait Origin<B>: Clone + Send + 'static {
+    type Failure: Send + 'static;
+
+    fn ask(
+        self,
+        request: Request<B>,
+    ) -> impl Future<Output = Result<Answer, Self::Failure>> + Send + 'static;
+}
+
+impl<S, B, ResBody> Origin<B> for S
+where
+    S: Service<Request<B>, Response = Response<ResBody>, Future: Send, Error: Send>
+        + Clone
+        + Send
+        + 'static,
+    B: Send + 'static,
+    ResBody: Body<Data = Bytes, Error: Into<BoxError>> + Send + 'static,
+{
+    type Failure = S::Error;
+
+    fn ask(
+        self,
+        request: Request<B>,
+    ) -> impl Future<Output = Result<Answer, S::Error>> + Send + 'static {
+        self.oneshot(request).map(|result| Ok(result?.map(ResponseBody::streaming)))
+    }
+}
+
+#[inline(never)]
+pub(super) fn bypass<S: Origin<B>, B: Send + 'static>(
+    site: Site<'_>,
+    request: Request<B>,
+    why: Outcome,
+    origin: S,
+) -> BoxFuture<'static, Result<Answer, S::Failure>> {
+    let (mut request, body) = request.into_parts();
+    let (cache, policy) = (site.cache.clone(), site.policy.clone());
+    let mut tally = Tally::new(site.route(&request));
+    let is_read = !matches!(why, Outcome::Method | Outcome::Upgrade | Outcome::RequestBody);
+    // A request that the application itself picked out keeps its credentials; one that merely has an
+    // odd header must not make a public handler personal.
+    let is_odd = matches!(why, Outcome::Precondition | Outcome::RequestNoStore);
+    let withheld = is_odd.then(|| withhold_for(&cache, &policy, &mut request)).flatten();
+    let written = (!request.method.is_safe()).then(|| written_address(&request, &policy));
+    let nest = Nest::attach(&mut request, withheld);
+    let request = Request::from_parts(request, body);
+
+    Box::pin(async move {
+        let status =
+            Status::of(why, Some(if why == Outcome::Method { "method" } else { "bypass" }));
+        let result = match is_read {
+            true => read(&cache, &policy, &tally.route, request, origin).await,
+            false => Ok(origin.ask(request).await),
+        };
+        let result = match result {
+            Ok(result) => result,
+            Err(failure) => return Ok(refuse(&cache, &failure, &mut tally)),
+        };
+        tally.outcome = if nest.is_claimed() { Outcome::Nested } else { why };
+        if tally.outcome == Outcome::Credentials {
+            warn_of_credentials(&tally.route);
+        }
+        let answer = result?;
+        if let Some(address) = written {
+            cache.purge(purges(&address, &answer), PurgeKind::Hard).await;
+        }
+        Ok(status.mark(answer))
+    })
+}
+
+pub(super) fn withhold_for(
+    cache: &Cache,
+    policy: &Policy,
+    request: &mut Parts,
+) -> Option<Box<super::nest::Withheld>> {
+    let (survey, _) = Survey::of(request, cache.credentials());
+    withhold(request, survey, &policy.spec().keying, cache.credentials())
+}
+
+fn warn_of_credentials(route: &Route) {
+    route.warned_of_credentials.call_once(|| {
+        tracing::warn!(
+            route = &*route.name,
+            "requests with credentials bypass the cache: add `.public()` to the policy if the response is the same for \
+             everyone, or `.per_user(f)` if it is not"
+        );
+    });
+}
+
+/// A read that the guard turned away, or that panicked.
+pub(super) fn refuse(cache: &Cache, failure: &Failure, tally: &mut Tally) -> Answer {
+    tally.outcome = failure.outcome();
+    let cooldown = cache.engine().settings.breaker.map_or(0, |breaker| breaker.cooldown);
+    Status::of(tally.outcome, None).mark(respond::from_failure(failure, cooldown))
+}
+
+/// Calls the origin with a permit. The read is never timed out, but gives the permit back at the load
+/// timeout, so that long polls cannot starve the loads.
+pub(super) async fn read<S: Origin<B>, B>(
+    cache: &Cache,
+    policy: &Policy,
+    route: &Route,
+    request: Request<B>,
+    origin: S,
+) -> Result<Result<Answer, S::Failure>, Failure> {
+    let engine = cache.engine();
+    engine.start();
+    let (lenders, parent) = (Lenders::default(), Holder::current());
+    parent.iter().for_each(|holder| lenders.add(holder.clone()));
+    let subject = xxhash_rust::xxh3::xxh3_64(target::path_and_query(request.uri()).as_bytes());
+    let call = Call {
+        priority: Priority::Bypass,
+        limit: policy.spec().rules.limit,
+        subject,
+        keys: Vec::new(),
+        parent,
+        lenders: &lenders,
+    };
+    let admission = route.guard.admit(call).await.map_err(Failure::Shed)?;
+
+    let mut work =
+        pin!(AssertUnwindSafe(admission.scope(async { origin.ask(request).await })).catch_unwind());
+    let caught = match tokio::time::timeout(
+        engine.settings.load_timeout.unwrap_or(std::time::Duration::MAX),
+        &mut work,
+    )
+    .await
+    {
+        Ok(caught) => {
+            admission
+                .finish(matches!(&caught, Ok(Ok(answer)) if !verdict::is_failure(answer.status())));
+            caught
+        }
+        Err(_) => {
+            drop(admission);
+            work.await
+        }
+    };
+    caught.map_err(|_| Failure::Panic)
+}
+
+/// The URL that a write changes, as the reads of it are keyed.
+fn written_address(request: &Parts, policy: &Policy) -> Address {
+    let keying = &policy.spec().keying;
+    if keying.ignored_query.is_empty() {
+        return Address::of(request);
+    }
+    let mut request = request.clone();
+    target::tidy_query(&mut request, keying);
+    Address::of(&request)
+}
+
+/// What the response to an unsafe request purges (RFC 9111 §4.4, RFC 9875 §3).
+fn purges(address: &Address, answer: &Answer) -> Vec<Tag> {
+    let headers = answer.headers();
+    let mut tags: Vec<Tag> = groups::names(headers, groups::INVALIDATION)
+        .iter()
+        .map(|group| address.group_tag(group))
+        .collect();
+    if answer.status().is_success() || answer.status().is_redirection() {
+        let named = [LOCATION, CONTENT_LOCATION].map(|name| address.resolve(headers.get(name)?));
+        tags.extend([address].into_iter().chain(named.iter().flatten()).map(Address::tag));
+    }
+    tags
+}

@@ -1,0 +1,112 @@
+//! A request's key: the policy's fingerprint, the host, the path and query, what the policy adds, and
+//! then the variant.
+
+use http::header::{COOKIE, HOST};
+use http::request::Parts;
+use http::uri::Scheme;
+use http::{HeaderMap, HeaderValue, Version};
+
+use super::request::Survey;
+use super::rules::{fields, vary};
+use super::target;
+use crate::model::{Dimensions, KeyBuf};
+use crate::policy::{Audience, Credentials, Keying, Spec};
+
+/// Writes what every key has.
+#[inline]
+pub(super) fn write_url(
+    key: &mut KeyBuf,
+    request: &Parts,
+    (survey, host): (Survey, Option<&HeaderValue>),
+    spec: &Spec,
+    depth: u8,
+) {
+    let uri = target::original(request);
+    let (authority, host) = (
+        uri.authority().map(|authority| authority.as_str().as_bytes()),
+        host.map(HeaderValue::as_bytes),
+    );
+    // A handler may believe either of two hosts that disagree, so then both count.
+    let ambiguous = survey.several_hosts
+        || authority.zip(host).is_some_and(|(authority, host)| authority != host);
+    // A server learns the scheme only over HTTP/2, and must not split its entries by version.
+    let secure = authority.is_some()
+        && request.version < Version::HTTP_2
+        && uri.scheme() == Some(&Scheme::HTTPS);
+
+    let [a, b, c, d, e, f, g, h] = *spec.fingerprint();
+    key.field(&[a, b, c, d, e, f, g, h, depth, u8::from(secure) | u8::from(ambiguous) << 1]);
+    key.field(authority.or(host).unwrap_or_default());
+    key.field(target::path_and_query(uri).as_bytes());
+    if ambiguous {
+        key.optional(fields::combined(&request.headers, HOST).as_deref());
+    }
+}
+
+/// The host, and the path and query, of a key that `write_url` began. `None` if one was too long to
+/// keep, or the key is a value's.
+pub(super) fn read_url(key: &[u8]) -> Option<(&str, &str)> {
+    let mut fields = crate::model::Key::fields(key);
+    fields.next()?.filter(|rules| !rules.is_empty())?;
+    let mut text = || str::from_utf8(fields.next()??).ok();
+    Some((text()?, text()?))
+}
+
+/// Writes what the policy adds. Returns false if it needs a user and the request has none.
+pub(super) fn write_extras(
+    key: &mut KeyBuf,
+    request: &Parts,
+    keying: &Keying,
+    credentials: &Credentials,
+) -> bool {
+    for name in &keying.headers {
+        vary::write_header(key, &request.headers, name.as_str());
+    }
+    for name in &keying.cookies {
+        // Every cookie of that name, since libraries differ on which one wins.
+        cookies(&request.headers, name).for_each(|cookie| key.field(cookie));
+        key.optional(None);
+    }
+    for keyer in &keying.keyers {
+        keyer(request, key);
+    }
+    match &keying.audience {
+        Audience::PerUser(user) => return user(request, key),
+        Audience::Private => credentials
+            .all_headers()
+            .for_each(|name| vary::write_header(key, &request.headers, name.as_str())),
+        Audience::Anonymous | Audience::Public => {}
+    }
+    true
+}
+
+/// Writes the variant. A credential that the origin never sees counts as absent.
+pub(super) fn write_variant(
+    key: &mut KeyBuf,
+    request: &HeaderMap,
+    dimensions: &Dimensions,
+    keying: &Keying,
+    credentials: &Credentials,
+) {
+    let is_public = matches!(keying.audience, Audience::Public);
+    for name in dimensions.iter() {
+        key.field(name.as_bytes());
+        if is_public && credentials.has_header(name) {
+            key.optional(None);
+        } else {
+            vary::write_header(key, request, name);
+        }
+    }
+}
+
+/// Each `name=value` pair of the request's cookies with this name.
+pub(super) fn cookies<'a>(request: &'a HeaderMap, name: &'a str) -> impl Iterator<Item = &'a [u8]> {
+    let pairs = request
+        .get_all(COOKIE)
+        .into_iter()
+        .flat_map(|line| line.as_bytes().split(|&byte| byte == b';'));
+    let has_name = |pair: &&[u8]| {
+        pair.split(|&byte| byte == b'=').next().map(<[u8]>::trim_ascii) == Some(name.as_bytes())
+    };
+    pairs.map(<[u8]>::trim_ascii).filter(has_name)
+}

@@ -1,0 +1,29 @@
+//! The layer, and all that the library knows of HTTP.
+//!
+//! A request enters at `lookup`, which answers a hit on the spot. Anything else goes on to `miss`,
+//! whose loads `load` carries out, or to `forward` if it is not for the cache at all.
+
+mod body;
+mod caching;
+mod collect;
+mod errand;
+mod forward;
+mod key;
+mod layer;
+mod load;
+mod lookup;
+mod miss;
+mod nest;
+mod request;
+mod respond;
+mod rules;
+mod stored;
+mod target;
+#[cfg(feature = "axum")]
+mod warm_up;
+
+pub use self::body::ResponseBody;
+pub use self::caching::Caching;
+pub use self::layer::{CacheLayer, CacheService, ResponseFuture};
+#[cfg(feature = "axum")]
+pub use self::warm_up::{WarmUp, WarmUpBuilder};

@@ -1,0 +1,53 @@
+//! Layers inside layers. The innermost wins: it claims the request, and the outer ones stand back.
+
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
+
+use http::request::Parts;
+use http::{Extensions, HeaderMap};
+
+/// Credentials that a `public` policy took off a request.
+#[derive(Default)]
+pub(super) struct Withheld {
+    pub(super) headers: HeaderMap,
+    pub(super) extensions: Extensions,
+}
+
+/// Rides on every request that a layer passes on.
+#[derive(Clone)]
+pub(super) struct Nest(Arc<Inner>);
+
+struct Inner {
+    /// Part of the key, or an inner layer would wait for the outer one's flight.
+    depth: u8,
+    claimed: AtomicBool,
+    withheld: Option<Box<Withheld>>,
+}
+
+impl Nest {
+    pub(super) fn attach(request: &mut Parts, withheld: Option<Box<Withheld>>) -> Self {
+        let depth =
+            request.extensions.get::<Self>().map_or(0, |outer| outer.0.depth).saturating_add(1);
+        let nest = Self(Arc::new(Inner { depth, claimed: false.into(), withheld }));
+        request.extensions.insert(nest.clone());
+        nest
+    }
+
+    /// Claims the request from any outer layer, and returns how many there are. What one withheld is
+    /// put back, for this layer's policy to judge.
+    #[inline]
+    pub(super) fn claim(request: &mut Parts) -> u8 {
+        let Some(Self(outer)) = request.extensions.get::<Self>().cloned() else { return 0 };
+        outer.claimed.store(true, Relaxed);
+        if let Some(withheld) = &outer.withheld {
+            request.headers.extend(withheld.headers.clone());
+            request.extensions.extend(withheld.extensions.clone());
+        }
+        outer.depth
+    }
+
+    pub(super) fn is_claimed(&self) -> bool {
+        self.0.claimed.load(Relaxed)
+    }
+}

@@ -1,0 +1,120 @@
+//! What the layer needs to know of a request, and the form in which the origin gets it.
+
+use http::header::{self, COOKIE};
+use http::request::Parts;
+use http::{HeaderName, HeaderValue};
+
+use super::key::cookies;
+use super::nest::Withheld;
+use crate::policy::{Audience, Credentials, Keying};
+
+/// The headers that matter, found in one pass, which costs less than a lookup for each.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Survey {
+    /// It has a credential other than a cookie.
+    pub(super) authorized: bool,
+    pub(super) with_cookies: bool,
+    /// It has a condition or a range that the cache can apply.
+    pub(super) selective: bool,
+    /// It has a condition that only the origin can judge.
+    pub(super) precondition: bool,
+    pub(super) directives: bool,
+    pub(super) upgrade: bool,
+    pub(super) several_hosts: bool,
+}
+
+impl Survey {
+    /// The survey, and the `Host` header.
+    #[inline]
+    pub(super) fn of<'a>(
+        request: &'a Parts,
+        credentials: &Credentials,
+    ) -> (Self, Option<&'a HeaderValue>) {
+        let (mut survey, mut host) = (Self::default(), None);
+        for (name, value) in &request.headers {
+            match name.as_str() {
+                "host" => survey.several_hosts |= host.replace(value).is_some(),
+                "authorization" | "x-api-key" => survey.authorized = true,
+                "cookie" => survey.with_cookies = true,
+                "if-none-match" | "if-modified-since" | "range" => survey.selective = true,
+                "if-match" | "if-unmodified-since" => survey.precondition = true,
+                "cache-control" | "pragma" => survey.directives = true,
+                "upgrade" => survey.upgrade = true,
+                _ => {}
+            }
+        }
+        survey.authorized |=
+            credentials.headers.iter().any(|name| request.headers.contains_key(name))
+                || credentials
+                    .extensions
+                    .iter()
+                    .any(|extension| (extension.is_in)(&request.extensions));
+        (survey, host)
+    }
+
+    #[inline]
+    pub(super) fn has_credentials(self) -> bool {
+        self.authorized || self.with_cookies
+    }
+}
+
+/// Under a `public` policy, takes off every credential that is not in the key.
+pub(super) fn withhold(
+    request: &mut Parts,
+    survey: Survey,
+    keying: &Keying,
+    credentials: &Credentials,
+) -> Option<Box<Withheld>> {
+    if !matches!(keying.audience, Audience::Public) || !survey.has_credentials() {
+        return None;
+    }
+    let mut withheld = Box::<Withheld>::default();
+    let keyed_cookies: Vec<&[u8]> =
+        keying.cookies.iter().flat_map(|name| cookies(&request.headers, name)).collect();
+    let keyed_cookies = HeaderValue::from_bytes(&keyed_cookies.join(&b"; "[..]))
+        .ok()
+        .filter(|value| !value.is_empty());
+    for name in credentials.all_headers().filter(|name| !keying.headers.contains(name)) {
+        for value in request.headers.get_all(&name) {
+            withheld.headers.append(&name, value.clone());
+        }
+        request.headers.remove(&name);
+    }
+    if let Some(value) = keyed_cookies {
+        request.headers.entry(COOKIE).or_insert(value);
+    }
+    for extension in &credentials.extensions {
+        (extension.transfer)(&mut request.extensions, &mut withheld.extensions);
+    }
+    Some(withheld)
+}
+
+/// What a load leaves off, so that it gets the whole response whoever happened to ask first.
+pub(super) const SELECTORS: [HeaderName; 4] =
+    [header::IF_NONE_MATCH, header::IF_MODIFIED_SINCE, header::RANGE, header::IF_RANGE];
+
+/// The route's label in stats and logs, unless its policy has a name.
+pub(super) fn route_name(request: &Parts) -> &str {
+    #[cfg(feature = "axum")]
+    if let Some(path) = request.extensions.get::<axum::extract::MatchedPath>() {
+        return path.as_str();
+    }
+    let _ = request;
+    "*"
+}
+
+/// The decoded path parameters, then the query parameters, for templates.
+pub(super) fn parameters(request: &mut Parts) -> Vec<(String, String)> {
+    let mut parameters = Vec::new();
+    #[cfg(feature = "axum")]
+    {
+        use axum::extract::{FromRequestParts, RawPathParams};
+        use futures_util::FutureExt;
+        if let Some(Ok(path)) = RawPathParams::from_request_parts(request, &()).now_or_never() {
+            parameters.extend(path.iter().map(|(name, value)| (name.into(), value.into())));
+        }
+    }
+    let query = request.uri.query().unwrap_or_default();
+    parameters.extend(form_urlencoded::parse(query.as_bytes()).into_owned());
+    parameters
+}

@@ -1,0 +1,35 @@
+//! Cache groups (RFC 9875).
+
+use http::HeaderMap;
+use sfv::{List, ListEntry, Parser};
+
+use super::fields;
+
+pub(crate) const GROUPS: &str = "cache-groups";
+pub(crate) const INVALIDATION: &str = "cache-group-invalidation";
+
+/// The strings of a structured list. A field that does not parse is ignored (RFC 9651 §4.2).
+pub(crate) fn names(headers: &HeaderMap, field: &str) -> Vec<String> {
+    let list =
+        fields::combined(headers, field).and_then(|value| Parser::new(&value).parse::<List>().ok());
+    let name = |member: &ListEntry| match member {
+        ListEntry::Item(item) => item.bare_item.as_string().map(|name| name.as_str().to_owned()),
+        ListEntry::InnerList(_) => None,
+    };
+    list.iter().flatten().filter_map(name).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::super::headers;
+    use super::*;
+
+    #[test]
+    fn rfc_9875_2_groups_are_the_strings_of_a_list() {
+        assert_eq!(
+            names(&headers("cache-groups: \"a\";x=1, token\ncache-groups: \"B, c\""), GROUPS),
+            ["a", "B, c"]
+        );
+        assert!(names(&headers("cache-groups: \"a\", \"open"), GROUPS).is_empty());
+    }
+}

@@ -1,0 +1,128 @@
+//! Whether a response may be shared and stored, and for how long (RFC 9111 §3).
+
+use std::time::SystemTime;
+
+use http::header::{CONTENT_TYPE, ETAG, LAST_MODIFIED, SET_COOKIE};
+use http::{HeaderMap, StatusCode};
+
+use super::directives::Directives;
+use super::freshness::Freshness;
+use super::vary;
+use crate::model::{Lifetimes, Millis, Outcome};
+use crate::policy::{Audience, Spec};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Verdict {
+    Store(Lifetimes),
+    Unshareable(Outcome),
+    /// It would be stored, had the request not been authorized.
+    Personal,
+    /// `shareable` says whether waiters may see more than the status.
+    Failed {
+        shareable: bool,
+    },
+}
+
+/// One response, and what matters of how it came about.
+pub(crate) struct Exchange<'a> {
+    pub(crate) status: StatusCode,
+    pub(crate) headers: &'a HeaderMap,
+    /// The lifetime that the handler gave it.
+    pub(crate) ttl: Option<Millis>,
+    pub(crate) declined: bool,
+    /// The origin saw a credential, other than a cookie, that is not in the key.
+    pub(crate) authorized: bool,
+    /// The origin saw cookies that are not in the key.
+    pub(crate) with_cookies: bool,
+    pub(crate) delay: Millis,
+    pub(crate) now: SystemTime,
+}
+
+pub(crate) fn is_failure(status: StatusCode) -> bool {
+    status.is_server_error() || status == StatusCode::TOO_MANY_REQUESTS
+}
+
+pub(crate) fn judge(exchange: &Exchange<'_>, spec: &Spec) -> Verdict {
+    let targets = if spec.ttl.is_none() { &*spec.targeted_fields } else { &[] };
+    let directives = Directives::for_response(exchange.headers, targets);
+    let objection = objection(exchange, &directives, spec);
+    let life = match (objection, exchange.ttl, spec.ttl) {
+        (Some(why), ..) => Err(why),
+        (None, Some(ttl), _) => Ok(spec.lifetimes(ttl)),
+        (None, None, Some(ttl)) => match exchange.status.as_u16() {
+            200 | 203 | 204 | 301 | 308 => Ok(spec.lifetimes(ttl)),
+            404 | 410 => Ok(spec.negative_lifetimes()),
+            _ => Err(Outcome::Status),
+        },
+        (None, None, None) => from_headers(exchange, &directives, spec),
+    };
+    // §3.5.
+    let invited = directives.public || directives.must_revalidate || directives.s_maxage.is_some();
+    let personal = exchange.authorized && !invited;
+    if is_failure(exchange.status) && (personal || !life.is_ok_and(|life| life.fresh > 0)) {
+        let generic = !exchange.authorized
+            && !exchange.with_cookies
+            && vary::dimensions(exchange.headers).is_none();
+        return Verdict::Failed { shareable: objection.is_none() && generic };
+    }
+    match life {
+        Ok(_) if personal => Verdict::Personal,
+        Ok(life) => Verdict::Store(life),
+        Err(why) => Verdict::Unshareable(why),
+    }
+}
+
+/// What forbids sharing under every policy.
+fn objection(exchange: &Exchange<'_>, directives: &Directives, spec: &Spec) -> Option<Outcome> {
+    let Exchange { status, headers, .. } = *exchange;
+    let is_stream = headers.get(CONTENT_TYPE).is_some_and(|value| {
+        value
+            .as_bytes()
+            .get(..17)
+            .is_some_and(|kind| kind.eq_ignore_ascii_case(b"text/event-stream"))
+    });
+    // §5.2.2.3: `must-understand` sets `no-store` aside for a status that the cache knows.
+    let no_store = match directives.must_understand && spec.ttl.is_none() {
+        true => status.canonical_reason().is_none(),
+        false => directives.no_store,
+    };
+    let objections = [
+        (headers.contains_key(SET_COOKIE), Outcome::SetCookie),
+        (
+            directives.private && !matches!(spec.keying.audience, Audience::Private),
+            Outcome::Private,
+        ),
+        (no_store, Outcome::NoStore),
+        (vary::is_unmatchable(headers), Outcome::VaryStar),
+        (exchange.declined, Outcome::Declined),
+        (is_stream, Outcome::Stream),
+        (matches!(status.as_u16(), ..200 | 206 | 304), Outcome::Status),
+    ];
+    objections.into_iter().find_map(|(holds, why)| holds.then_some(why))
+}
+
+fn from_headers(
+    exchange: &Exchange<'_>,
+    directives: &Directives,
+    spec: &Spec,
+) -> Result<Lifetimes, Outcome> {
+    let Exchange { status, headers, now, .. } = *exchange;
+    let shared = !matches!(spec.keying.audience, Audience::Private);
+    let freshness = Freshness { headers, directives, shared, now };
+    // RFC 9110 §15.1. A page that says nothing about caching may well depend on the cookies.
+    let by_default =
+        matches!(status.as_u16(), 200 | 203 | 204 | 300 | 301 | 308 | 404 | 405 | 410 | 414 | 501);
+    let may_guess = directives.public || (by_default && !exchange.with_cookies);
+    let lifetime = freshness.explicit().or_else(|| may_guess.then(|| freshness.heuristic()));
+    let life = freshness.lifetimes(
+        lifetime.ok_or(Outcome::NoLifetime)?,
+        exchange.delay,
+        spec.lifetimes(0),
+    );
+    let has_validator = headers.contains_key(ETAG) || headers.contains_key(LAST_MODIFIED);
+    let is_of_use = !life.exclusive || has_validator || life.total() > 0;
+    if is_of_use { Ok(life) } else { Err(Outcome::NoLifetime) }
+}
+
+#[cfg(test)]
+mod tests;
