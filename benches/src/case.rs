@@ -1,0 +1,100 @@
+//! A case is a subject under a workload, ready to be repeated and counted.
+
+use std::hint::black_box;
+use std::io;
+use std::sync::Arc;
+
+use anyhow::{Result, bail};
+use axum::http::Uri;
+use axum::routing::get;
+use cache_layer::{Cache, Policy};
+use tokio::runtime::Runtime;
+
+use crate::harness::{Client, PATH, numbered, runtime};
+use crate::origin::{self, BODY, LARGE};
+use crate::server::Redis;
+use crate::subject::{Setup, Store, Subject, TTL};
+
+/// Repeats one operation a given number of times.
+pub type Case = Box<dyn FnMut(u64)>;
+
+pub(crate) fn prepare(subject: Subject, workload: &str) -> Result<Case> {
+    let (mut setup, size) = match workload {
+        "1mib" => (Setup::new(get(origin::counted::<LARGE>)), LARGE),
+        // Every entry is charged for the body that they all share.
+        "million" => (Setup { memory: 4 << 30, ..Setup::default() }, BODY),
+        _ => (Setup::default(), BODY),
+    };
+    let redis = (subject.store == Store::Redis).then(Redis::start).transpose()?;
+    setup.redis = redis.as_ref().map(Redis::url);
+    let runtime = runtime();
+    let mut client = Client::new(runtime.block_on(async { (subject.router)(setup) }));
+    let mut uri = Uri::from_static(PATH);
+    match workload {
+        "hit" | "1mib" => {}
+        "browser" => client = client.browser(),
+        "million" => {
+            runtime.block_on(fill(&mut client, 0..1_000_000));
+            uri = numbered(500_000);
+        }
+        "miss" => return Ok(misses(runtime, client, subject.store)),
+        _ => bail!("no workload `{workload}`: choose hit, browser, 1mib, million or miss"),
+    }
+    runtime.block_on(client.get(&uri));
+    if let Some(redis) = &redis {
+        runtime.block_on(redis.await_entry())?;
+    }
+    Ok(Box::new(move |times| {
+        let (_running, loads) = (&redis, origin::loads());
+        runtime.block_on(async {
+            for _ in 0..times {
+                assert_eq!(black_box(client.get(&uri).await).len(), size);
+            }
+        });
+        assert_eq!(origin::loads(), loads, "{} missed", subject.name);
+    }))
+}
+
+/// Asks for each of the [`numbered`] URLs once.
+pub(crate) async fn fill(client: &mut Client, ids: impl Iterator<Item = u64>) {
+    for id in ids {
+        black_box(client.get(&numbered(id)).await);
+    }
+}
+
+fn misses(runtime: Runtime, mut client: Client, store: Store) -> Case {
+    let mut next = 0;
+    Box::new(move |times| {
+        let loads = origin::loads();
+        runtime.block_on(fill(&mut client, next..next + times));
+        next += times;
+        assert!(store == Store::None || origin::loads() == loads + times, "a new URL was a hit");
+    })
+}
+
+/// A typed value that is cheap to clone, as the documentation of every cache here advises.
+pub type Value = Arc<String>;
+
+/// The key of the typed hit.
+pub const KEY: &str = "product:1234567";
+
+/// The typed hit: `get` is given the value that it should load if it has none.
+pub fn typed(mut get: impl AsyncFnMut(fn() -> Value) -> Value + 'static) -> Case {
+    let runtime = runtime();
+    runtime.block_on(get(|| Arc::new("x".repeat(BODY))));
+    Box::new(move |times| {
+        runtime.block_on(async {
+            for _ in 0..times {
+                assert_eq!(black_box(get(Value::default).await).len(), BODY, "a typed read missed");
+            }
+        });
+    })
+}
+
+pub(crate) fn get_or_load() -> Case {
+    let (cache, policy) = (Cache::builder().build().expect("defaults are valid"), Policy::ttl(TTL));
+    typed(async move |load| {
+        let loader = move || async move { Ok::<_, io::Error>(load()) };
+        cache.get_or_load(black_box(KEY), &policy, loader).await.expect("the loader succeeds")
+    })
+}

@@ -1,0 +1,3 @@
+//! The sections of the report. Each can run alone.
+
+pub(crate) mod counts;
