@@ -24,3 +24,22 @@ pub use crate::http::{CacheLayer, CacheService, Caching, ResponseBody, ResponseF
 #[cfg(feature = "axum")]
 pub use crate::http::{WarmUp, WarmUpBuilder};
 pub use crate::policy::Policy;
+#[cfg(feature = "toml")]
+pub use crate::{
+    http::{PoliciesLayer, PoliciesService},
+    policy::{Policies, PoliciesError},
+};
+
+#[cfg(feature = "macros")]
+#[doc(hidden)]
+pub use crate::http::attribute as __private;
+#[cfg(feature = "macros")]
+pub use crate::http::attribute::{Covered, KeyPart};
+
+#[cfg(feature = "macros")]
+#[doc = include_str!("http/attribute/cached.md")]
+pub use cache_layer_macros::cached;
+
+#[cfg(feature = "macros")]
+#[doc = include_str!("http/attribute/invalidates.md")]
+pub use cache_layer_macros::invalidates;

@@ -3,6 +3,8 @@
 //! A request enters at `lookup`, which answers a hit on the spot. Anything else goes on to `miss`,
 //! whose loads `load` carries out, or to `forward` if it is not for the cache at all.
 
+#[cfg(feature = "macros")]
+pub mod attribute;
 mod body;
 mod caching;
 mod collect;
@@ -18,6 +20,8 @@ mod request;
 mod respond;
 mod rules;
 mod stored;
+#[cfg(feature = "toml")]
+mod table;
 mod target;
 #[cfg(feature = "axum")]
 mod warm_up;
@@ -25,5 +29,7 @@ mod warm_up;
 pub use self::body::ResponseBody;
 pub use self::caching::Caching;
 pub use self::layer::{CacheLayer, CacheService, ResponseFuture};
+#[cfg(feature = "toml")]
+pub use self::table::{PoliciesLayer, PoliciesService};
 #[cfg(feature = "axum")]
 pub use self::warm_up::{WarmUp, WarmUpBuilder};

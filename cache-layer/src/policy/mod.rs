@@ -1,6 +1,7 @@
 //! What to cache, for whom and for how long. Plain data: the modules above act on it.
 
 mod credentials;
+mod file;
 mod keying;
 mod template;
 
@@ -13,6 +14,8 @@ use http::HeaderName;
 use http::request::Parts;
 
 pub(crate) use self::credentials::{Credentials, ExtensionType};
+#[cfg(feature = "toml")]
+pub use self::file::{Policies, PoliciesError};
 pub(crate) use self::keying::{Audience, Keying};
 pub(crate) use self::template::Template;
 use crate::engine::{Ahead, Rules};

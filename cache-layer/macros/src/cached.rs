@@ -1,0 +1,81 @@
+//! `#[cached]`: a handler that vets the request, and hands the cache the original as its origin.
+
+use proc_macro2::{Span, TokenStream};
+use quote::{quote, quote_spanned};
+use syn::spanned::Spanned;
+use syn::{Ident, Result, parse_quote};
+
+use crate::handler::{Argument, Handler, Mark};
+use crate::settings;
+
+pub(crate) fn wrap(settings: TokenStream, handler: &Handler) -> Result<TokenStream> {
+    let (signature, arguments) = (&handler.function.sig, &handler.arguments);
+    let has_key = arguments.iter().any(|argument| argument.mark == Some(Mark::Key));
+    let policy = settings::policy(settings, has_key)?;
+    let library = quote!(::cache_layer::__private);
+    let [call, vetting] = ["call", "vetting"].map(|name| Ident::new(name, Span::mixed_site()));
+
+    let mut generics = signature.generics.clone();
+    generics.params.push(parse_quote! {
+        __State: ::core::clone::Clone + ::core::marker::Send + ::core::marker::Sync + 'static
+    });
+    // What runs for every request, and what runs only for a load.
+    let (mut always, mut on_load) = (TokenStream::new(), TokenStream::new());
+    for (index, Argument { name, ty, mark }) in arguments.iter().enumerate() {
+        let mut bound = quote!(#library::FromRequestParts<__State>);
+        let extract = quote!(#call.extract::<#ty>().await);
+        let vet = quote! {
+            let #name = match #extract {
+                ::core::result::Result::Ok(value) => value,
+                ::core::result::Result::Err(rejection) => return rejection,
+            };
+        };
+        match mark {
+            Some(Mark::Check) => always.extend(quote!(#vet #vetting.check(#name);)),
+            Some(Mark::Key) => always.extend(quote!(#vet #vetting.key::<#ty>(&#name);)),
+            Some(Mark::Unkeyed) if index + 1 == arguments.len() => {
+                generics.params.push(parse_quote!(__Via: 'static));
+                bound = quote!(#library::FromRequest<__State, __Via>);
+                on_load.extend(quote!(let #name = #call.extract_last::<#ty, __Via>().await?;));
+            }
+            Some(Mark::Unkeyed) => on_load.extend(quote!(let #name = #extract?;)),
+            None => on_load.extend(quote_spanned! {ty.span()=>
+                #library::covered::<#ty>();
+                let #name = #extract?;
+            }),
+        }
+        generics.make_where_clause().predicates.push(parse_quote!(#ty: #bound));
+    }
+
+    let (name, clause, original) = (&signature.ident, &generics.where_clause, handler.call());
+    let serve = |vetting: TokenStream| {
+        quote! {{
+            static __POLICY: ::std::sync::LazyLock<::cache_layer::Policy> =
+                ::std::sync::LazyLock::new(|| #policy);
+            #call.serve(&__POLICY, &#vetting, move |#[allow(unused)] mut #call| async move {
+                #on_load
+                ::core::result::Result::Ok(#original)
+            })
+        }}
+    };
+    Ok(if always.is_empty() {
+        // Not `async`, whose future would have to carry the request.
+        let serve = serve(quote!(#library::Vetting::default()));
+        quote! {
+            fn #name #generics(#call: #library::Call<__State>)
+                -> impl ::core::future::Future<Output = #library::Response> + ::core::marker::Send
+            #clause #serve
+        }
+    } else {
+        let serve = serve(quote!(#vetting));
+        quote! {
+            async fn #name #generics(mut #call: #library::Call<__State>) -> #library::Response
+            #clause {
+                let mut #vetting = #call.vet();
+                #always
+                let response = #serve;
+                response.await
+            }
+        }
+    })
+}

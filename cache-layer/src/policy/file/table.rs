@@ -1,0 +1,147 @@
+//! A TOML table from route pattern to policy.
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::path::{Path, PathBuf};
+use std::str::FromStr;
+
+use matchit::InsertError;
+use percent_encoding::percent_decode_str;
+use toml::Spanned;
+
+use super::Settings;
+use crate::Policy;
+
+/// The matcher panics beyond this.
+const MAX_PARAMETERS: usize = 25;
+
+/// A policy for each route pattern, read from TOML, for [`Cache::layer_from`](crate::Cache::layer_from).
+///
+/// Patterns are written as for axum, and match the whole path that the client sent. The settings are
+/// those of the `#[cached]` attribute. A route is named by its pattern unless it has a `name`.
+///
+/// ```
+/// let policies: cache_layer::Policies = r#"
+///     ["/users/{id}"]
+///     ttl = "30s"
+///     public = true
+///     tags = ["user:{id}"]
+///
+///     ## The pattern above matches this path too.
+///     ["/users/me"]
+///     exclude = true
+/// "#.parse()?;
+/// # Ok::<(), cache_layer::PoliciesError>(())
+/// ```
+#[derive(Clone, Debug)]
+pub struct Policies(matchit::Router<Option<Policy>>);
+
+impl Policies {
+    /// Reads the table from a file.
+    ///
+    /// # Errors
+    ///
+    /// If the file cannot be read, a setting is unknown or malformed, or two patterns conflict.
+    pub fn from_file(path: impl AsRef<Path>) -> Result<Self, PoliciesError> {
+        let path = path.as_ref();
+        std::fs::read_to_string(path)
+            .map_err(|error| PoliciesError { file: None, line: None, cause: error.to_string() })
+            .and_then(|text| text.parse())
+            .map_err(|error| PoliciesError { file: Some(path.into()), ..error })
+    }
+
+    #[inline]
+    pub(crate) fn policy(&self, path: &str) -> Option<&Policy> {
+        self.0.at(path).ok()?.value.as_ref()
+    }
+
+    /// The decoded parameters of the pattern that `path` matches.
+    pub(crate) fn parameters(&self, path: &str) -> Vec<(String, String)> {
+        let Ok(matched) = self.0.at(path) else { return Vec::new() };
+        let decode = |value| percent_decode_str(value).decode_utf8_lossy().into_owned();
+        matched.params.iter().map(|(name, value)| (name.into(), decode(value))).collect()
+    }
+
+    fn insert(&mut self, pattern: &str, mut settings: Settings) -> Result<(), String> {
+        if let Some(fault) = pattern_fault(pattern) {
+            return Err(fault.into());
+        }
+        settings.name.get_or_insert_with(|| pattern.into());
+        let policy = if settings.exclude { None } else { Some(settings.into_policy()?) };
+        self.0.insert(pattern, policy).map_err(|error| match error {
+            InsertError::Conflict { with } => format!("the pattern conflicts with {with:?}"),
+            InsertError::InvalidParam => "a parameter is written `{name}`".into(),
+            error => error.to_string().to_lowercase(),
+        })
+    }
+}
+
+/// What the matcher would accept, and then never match.
+fn pattern_fault(pattern: &str) -> Option<&'static str> {
+    if !pattern.starts_with('/') {
+        Some("a pattern begins with `/`")
+    } else if pattern.contains(['?', '#']) || pattern.contains(char::is_whitespace) {
+        Some("a pattern is a path alone, without a query or spaces")
+    } else if pattern.split('/').any(|segment| segment.starts_with([':', '*'])) {
+        Some("write `{name}` for one segment, and `{*name}` for the rest of the path")
+    } else if pattern.matches('{').count() > MAX_PARAMETERS {
+        Some("the pattern has too many parameters")
+    } else {
+        None
+    }
+}
+
+impl FromStr for Policies {
+    type Err = PoliciesError;
+
+    fn from_str(text: &str) -> Result<Self, PoliciesError> {
+        let fault = |offset: Option<usize>, cause: String| PoliciesError {
+            file: None,
+            line: offset
+                .map(|end| text.bytes().take(end).filter(|&byte| byte == b'\n').count() + 1),
+            cause,
+        };
+        let routes: BTreeMap<Spanned<String>, Settings> = toml::from_str(text)
+            .map_err(|error| fault(error.span().map(|span| span.start), error.message().into()))?;
+        // In the file's order, so that a conflict is laid at the later pattern.
+        let mut routes = Vec::from_iter(routes);
+        routes.sort_by_key(|(pattern, _)| pattern.span().start);
+
+        let mut policies = Self(matchit::Router::new());
+        for (pattern, settings) in routes {
+            let (offset, pattern) = (pattern.span().start, pattern.get_ref());
+            policies
+                .insert(pattern, settings)
+                .map_err(|cause| fault(Some(offset), format!("in {pattern:?}, {cause}")))?;
+        }
+        Ok(policies)
+    }
+}
+
+/// Why a table of [`Policies`] was refused. It displays the file, the line and the cause.
+pub struct PoliciesError {
+    file: Option<PathBuf>,
+    line: Option<usize>,
+    cause: String,
+}
+
+impl fmt::Display for PoliciesError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match (&self.file, self.line) {
+            (Some(file), Some(line)) => write!(f, "{}, line {line}: ", file.display())?,
+            (Some(file), None) => write!(f, "{}: ", file.display())?,
+            (None, Some(line)) => write!(f, "line {line}: ")?,
+            (None, None) => {}
+        }
+        f.write_str(&self.cause)
+    }
+}
+
+/// As `Display`, since this is what an operator reads when `main` returns the error.
+impl fmt::Debug for PoliciesError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Display::fmt(self, f)
+    }
+}
+
+impl std::error::Error for PoliciesError {}
