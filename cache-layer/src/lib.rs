@@ -5,6 +5,8 @@
 // The engine's way to a second tier is there whichever tiers are compiled in.
 #![cfg_attr(not(all(feature = "redis", feature = "axum")), allow(dead_code, unused_imports))]
 
+#[cfg(feature = "admin")]
+mod admin;
 mod cache;
 mod decide;
 mod engine;
@@ -17,6 +19,8 @@ mod model;
 mod policy;
 mod store;
 
+#[cfg(feature = "admin")]
+pub use crate::admin::{Access, Admin};
 pub use crate::cache::{
     BuildError, Cache, CacheBuilder, Invalidate, KnownIds, LoadError, Reach, RouteStats, Stats,
 };

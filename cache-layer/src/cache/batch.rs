@@ -84,7 +84,7 @@ impl Cache {
                     engine.refresh(*job, member);
                 } else {
                     let (tally, ticket) =
-                        (Tally::new(job.route.clone()), engine.join(Job::clone(&job), member));
+                        (Tally::of_miss(&job), engine.join(Job::clone(&job), member));
                     let (id, wait) =
                         (id.clone(), self.wait::<Option<T>, E>(*job, tally, ticket, alone));
                     waits.push(async { (id, wait.await) });

@@ -33,6 +33,7 @@ pub struct RouteStats {
     loads: u64,
     failed_loads: u64,
     load_seconds: f64,
+    expiry_waits: u64,
     breaker_open: bool,
     queued: usize,
 }
@@ -137,6 +138,7 @@ impl RouteStats {
             loads: route.loads.load(Relaxed),
             failed_loads: route.failed_loads.load(Relaxed),
             load_seconds: route.load_micros.load(Relaxed) as f64 / 1e6,
+            expiry_waits: route.expiry_waits.load(Relaxed),
             breaker_open: route.guard.is_open(),
             queued: route.guard.queued(),
         }
@@ -194,6 +196,11 @@ impl RouteStats {
     /// The time that all [`loads`](Self::loads) took together.
     pub fn load_time(&self) -> Duration {
         Duration::from_secs_f64(self.load_seconds)
+    }
+
+    /// The requests that found an expired entry and waited for a load. A stale window spares them that.
+    pub fn expiry_waits(&self) -> u64 {
+        self.expiry_waits
     }
 
     /// Whether the route's circuit breaker is open.

@@ -1,5 +1,7 @@
 //! The settings of the second tier.
 
+#[cfg(feature = "disk")]
+use std::path::PathBuf;
 use std::time::Duration;
 
 use super::builder::require;
@@ -9,11 +11,15 @@ use crate::engine::Settings;
 use crate::fleet::redis::{Location, Redis};
 use crate::fleet::{Remote, Terms};
 use crate::model::millis;
+#[cfg(feature = "disk")]
+use crate::store::disk::{self, Disk};
 
 #[derive(Clone)]
 pub(super) struct Tier {
     #[cfg(feature = "redis")]
     redis: Location,
+    #[cfg(feature = "disk")]
+    disk: Option<(PathBuf, u64)>,
     namespace: String,
     version: String,
     deadline: Duration,
@@ -26,6 +32,8 @@ impl Default for Tier {
         Self {
             #[cfg(feature = "redis")]
             redis: Location::default(),
+            #[cfg(feature = "disk")]
+            disk: None,
             namespace: "cache-layer".into(),
             version: String::new(),
             deadline: Duration::from_millis(150),
@@ -61,12 +69,25 @@ impl Tier {
 
         #[cfg(feature = "redis")]
         if self.redis.url.is_some() || self.redis.pool.is_some() {
+            #[cfg(feature = "disk")]
+            require(self.disk.is_none(), "disk", "cannot be used together with Redis: choose one")?;
             let redis = Redis::new(self.redis.clone(), &self.namespace, &self.version);
             let redis = redis
                 .map_err(|fault| BuildError::new("redis", format!("cannot be used: {fault}")))?;
             return Ok(Some((Box::new(redis), terms)));
         }
         require(terms.budget.is_none(), "fleet_origin_limit", "needs Redis")?;
+        #[cfg(feature = "disk")]
+        if let Some((path, max_bytes)) = &self.disk {
+            require(path.file_name().is_some(), "disk", "needs the path of a file")?;
+            require(
+                *max_bytes >= disk::LEAST_BYTES,
+                "disk",
+                "takes a size in bytes, of at least 1 MiB",
+            )?;
+            let store = Disk::new(path.clone(), *max_bytes, &self.version);
+            return Ok(Some((Box::new(store), Terms { deadline: disk::DEADLINE, ..terms })));
+        }
         Ok(None)
     }
 }
@@ -127,6 +148,18 @@ impl CacheBuilder {
     #[cfg(feature = "redis")]
     pub fn namespace(mut self, namespace: impl Into<String>) -> Self {
         self.tier.namespace = namespace.into();
+        self
+    }
+
+    /// Keeps entries and purges in a file of at most `max_bytes`, so that a restart begins warm. It is
+    /// for one process, in place of Redis. Entries get up to 30% of `max_bytes`, which must be at least
+    /// 1 MiB.
+    ///
+    /// A file that is damaged, locked or not ours, or a full disk, gives one warning and a cache in
+    /// memory. A file that is not ours is never written to.
+    #[cfg(feature = "disk")]
+    pub fn disk(mut self, path: impl Into<PathBuf>, max_bytes: u64) -> Self {
+        self.tier.disk = Some((path.into(), max_bytes));
         self
     }
 

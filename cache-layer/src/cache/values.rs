@@ -117,7 +117,7 @@ impl Cache {
             }
             Lookup::Miss(job) => {
                 let (tally, ticket) =
-                    (Tally::new(job.route.clone()), self.engine().join(Job::clone(&job), &make));
+                    (Tally::of_miss(&job), self.engine().join(Job::clone(&job), &make));
                 Box::pin(self.wait(*job, tally, ticket, make))
             }
         };

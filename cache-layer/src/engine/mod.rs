@@ -11,13 +11,17 @@ mod job;
 mod join;
 mod load;
 mod lookup;
+#[cfg(feature = "metrics")]
+mod metrics;
+#[cfg_attr(not(feature = "admin"), allow(dead_code))]
+mod notes;
 mod purge;
 mod route;
 mod settle;
 
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::{Arc, Once};
+use std::sync::{Arc, Once, OnceLock};
 use std::time::Duration;
 
 use tokio_util::sync::CancellationToken;
@@ -26,6 +30,7 @@ use tokio_util::task::TaskTracker;
 pub(crate) use self::job::{Ahead, Draft, Job, Loaded, Loader, Order, Rules};
 use self::join::Flight;
 pub(crate) use self::join::{Arrival, Landing, Ticket};
+pub(crate) use self::notes::Notes;
 use self::route::Routes;
 pub(crate) use self::route::{Route, Tally};
 use crate::fleet::{Fleet, Remote, Terms};
@@ -62,6 +67,8 @@ pub(crate) struct Engine {
     pub(crate) fleet: Option<Fleet>,
     pub(crate) limit: Arc<Limit>,
     pub(crate) routes: Routes,
+    /// Set once there is an admin router.
+    pub(crate) notes: OnceLock<Arc<Notes>>,
     flights: Flights<Flight>,
     agenda: ahead::Agenda,
     ids: AtomicU64,
@@ -88,6 +95,7 @@ impl Engine {
             ledger,
             limit: Limit::new(if budgeted { 0 } else { settings.origin_limit }, settings.queue),
             routes: Routes::new(),
+            notes: OnceLock::new(),
             flights: Flights::default(),
             agenda: ahead::Agenda::default(),
             ids: mix(!settings.seed).into(),
@@ -108,6 +116,8 @@ impl Engine {
             return;
         }
         self.started.call_once(|| {
+            #[cfg(feature = "metrics")]
+            self.supervisor.spawn(metrics::keep_publishing(self.clone()));
             if self.fleet.is_some() {
                 let engine = self.clone();
                 self.supervisor.spawn(async move {

@@ -8,9 +8,9 @@ use std::time::Duration;
 
 use parking_lot::RwLock;
 
-use super::Engine;
+use super::{Engine, Job, Notes};
 use crate::guard::Guard;
-use crate::model::Outcome;
+use crate::model::{Content, Entry, Outcome, Tag};
 
 /// Further names share one route, which bounds memory and metric labels.
 const MAX_ROUTES: usize = 512;
@@ -30,6 +30,7 @@ pub(crate) struct Route {
     pub(crate) loads: AtomicU64,
     pub(crate) failed_loads: AtomicU64,
     pub(crate) load_micros: AtomicU64,
+    pub(crate) expiry_waits: AtomicU64,
     outcomes: [Stripe; STRIPES],
 }
 
@@ -52,6 +53,8 @@ impl Route {
         self.loads.fetch_add(1, Relaxed);
         self.failed_loads.fetch_add((!succeeded).into(), Relaxed);
         self.load_micros.fetch_add(took.as_micros() as u64, Relaxed);
+        #[cfg(feature = "metrics")]
+        super::metrics::record_load(self, took);
     }
 }
 
@@ -59,19 +62,41 @@ impl Route {
 pub(crate) struct Tally {
     pub(crate) route: Arc<Route>,
     pub(crate) outcome: Outcome,
+    /// Where to note the outcome, and under which tags.
+    pub(crate) watch: Option<Box<(Arc<Notes>, [Tag; 2])>>,
+    found_expired: bool,
 }
 
 impl Tally {
     pub(crate) fn new(route: Arc<Route>) -> Self {
-        Self { route, outcome: Outcome::Cancelled }
+        Self { route, outcome: Outcome::Cancelled, watch: None, found_expired: false }
+    }
+
+    /// For a request that the store could not answer.
+    pub(crate) fn of_miss(job: &Job) -> Self {
+        let has_expired = |entry: &Entry| {
+            matches!(entry.content, Content::Value(_))
+                && !entry.is_purged()
+                && !entry.life.exclusive
+        };
+        let mut tally = Self::new(job.route.clone());
+        tally.found_expired = job.seen.as_deref().is_some_and(has_expired);
+        tally
     }
 }
 
 impl Drop for Tally {
     fn drop(&mut self) {
         // The inner layer has counted it.
-        if self.outcome != Outcome::Nested {
-            self.route.count(self.outcome);
+        if self.outcome == Outcome::Nested {
+            return;
+        }
+        self.route.count(self.outcome);
+        if self.found_expired && matches!(self.outcome, Outcome::Loaded | Outcome::Coalesced) {
+            self.route.expiry_waits.fetch_add(1, Relaxed);
+        }
+        if let Some((notes, tags)) = self.watch.as_deref() {
+            notes.record(tags, &self.route.name, self.outcome);
         }
     }
 }
@@ -124,6 +149,7 @@ impl Engine {
                 loads: 0.into(),
                 failed_loads: 0.into(),
                 load_micros: 0.into(),
+                expiry_waits: 0.into(),
                 outcomes: std::array::from_fn(|_| Stripe(std::array::from_fn(|_| 0.into()))),
             });
             self.routes.by_id[id].get_or_init(|| route).clone()

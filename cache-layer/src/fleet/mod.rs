@@ -141,6 +141,7 @@ impl Fleet {
 
     /// Queues a purge for the log. `catch_up` delivers it.
     pub(crate) fn queue(&self, purge: Purge) {
+        self.remote.note_purge();
         if self.health() != Health::Gone {
             self.mirror.lock().queue(purge);
             self.round_wanted.notify_one();

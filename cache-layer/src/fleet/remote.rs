@@ -36,6 +36,9 @@ pub(crate) trait Remote: Send + Sync + 'static {
     /// Keeps the entry with this id for `ttl` from now, without changing its age.
     fn extend(&self, slot: Slot, id: u64, ttl: Millis) -> Reply<'_, ()>;
 
+    /// Hears of each purge as it is made, even when the tier is gone. It must be quick.
+    fn note_purge(&self) {}
+
     /// Appends `purges` to the log, then reads what lies past `from`, or from the start if the epoch
     /// is another. A log that is missing, or whose head is before `from`, restarts as `spare_epoch`.
     fn exchange<'a>(
@@ -59,6 +62,7 @@ pub(crate) enum Trouble {
     /// It turned this one operation down, as when it is full.
     Refused(String),
     /// It is of no further use to this process.
+    #[cfg_attr(not(feature = "disk"), allow(dead_code))]
     Gone(String),
 }
 

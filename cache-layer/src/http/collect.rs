@@ -120,9 +120,9 @@ impl Body for Flow {
                 Some(Piece::Rest(rest)) => self.rest = Some(rest),
                 // Half a body must not pass for a whole one.
                 None => {
-                    return Poll::Ready(Some(
-                        Err("the origin's body broke off or timed out".into()),
-                    ));
+                    return Poll::Ready(Some(Err(
+                        "the origin's body broke off or timed out".into()
+                    )));
                 }
             }
         }

@@ -63,6 +63,7 @@ pub(super) fn bypass<S: Origin<B>, B: Send + 'static>(
     let (mut request, body) = request.into_parts();
     let (cache, policy) = (site.cache.clone(), site.policy.clone());
     let mut tally = Tally::new(site.route(&request));
+    super::inspect::watch(cache.engine(), &request, &mut tally);
     let is_read = !matches!(why, Outcome::Method | Outcome::Upgrade | Outcome::RequestBody);
     // A request that the application itself picked out keeps its credentials; one that merely has an
     // odd header must not make a public handler personal.

@@ -89,7 +89,8 @@ impl Visit {
         origin: S,
     ) -> impl Future<Output = Result<Answer, S::Failure>> {
         // Made here, so that a future which is never polled is still counted.
-        let mut tally = Tally::new(self.job.route.clone());
+        let mut tally = Tally::of_miss(&self.job);
+        super::inspect::watch(self.cache.engine(), &self.errand.request, &mut tally);
         async move { self.wait(origin, &mut tally).await }
     }
 

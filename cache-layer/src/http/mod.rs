@@ -10,6 +10,7 @@ mod caching;
 mod collect;
 mod errand;
 mod forward;
+mod inspect;
 mod key;
 mod layer;
 mod load;
@@ -33,3 +34,5 @@ pub use self::layer::{CacheLayer, CacheService, ResponseFuture};
 pub use self::table::{PoliciesLayer, PoliciesService};
 #[cfg(feature = "axum")]
 pub use self::warm_up::{WarmUp, WarmUpBuilder};
+#[cfg(feature = "admin")]
+pub(crate) use self::{inspect::Glimpse, target::uri_tag};

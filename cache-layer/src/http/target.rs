@@ -121,16 +121,20 @@ impl Address {
     }
 }
 
+/// The tag that the entries of this URL have. Without a host, those on every host.
+pub(crate) fn uri_tag(uri: &Uri) -> Tag {
+    match uri.authority() {
+        Some(authority) => Address::new(authority.as_str(), uri).tag(),
+        None => Address::new("", uri).tag_on_any_host(),
+    }
+}
+
 impl Cache {
     /// Purges every variant of one URL, for every user. A URI without a host purges that path and
     /// query on every host.
     ///
     /// A successful `POST`, `PUT`, `PATCH` or `DELETE` through the layer does this for its own URL.
     pub fn invalidate_uri(&self, uri: &Uri) -> Invalidate {
-        let tag = match uri.authority() {
-            Some(authority) => Address::new(authority.as_str(), uri).tag(),
-            None => Address::new("", uri).tag_on_any_host(),
-        };
-        self.purge(vec![tag], PurgeKind::Hard)
+        self.purge(vec![uri_tag(uri)], PurgeKind::Hard)
     }
 }

@@ -65,3 +65,10 @@ outcomes! {
     FailedElsewhere = "failed" / "other-node",
     Cancelled = "cancelled" / "caller-left",
 }
+
+impl Outcome {
+    /// Whether the request neither got an entry nor made one, for a reason other than leaving.
+    pub(crate) fn is_uncached(self) -> bool {
+        matches!(self.kind(), "pass" | "bypass" | "refused" | "shed" | "failed")
+    }
+}

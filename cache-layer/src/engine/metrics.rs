@@ -1,0 +1,139 @@
+//! Publishing the counts through the `metrics` facade. A task does it once a second, so a hit pays
+//! nothing for it.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
+
+use foldhash::HashMap;
+use metrics::{Key, Label, Level, Metadata, Recorder, Unit};
+
+use super::{Engine, Route};
+use crate::fleet::Health;
+use crate::model::Outcome;
+
+const EVERY: Duration = Duration::from_secs(1);
+
+const LOAD_DURATION: &str = "cache_layer_load_duration_seconds";
+
+static METADATA: Metadata<'static> = Metadata::new("cache_layer", Level::INFO, None);
+
+/// A metric's name and description.
+type Metric = (&'static str, &'static str);
+
+const REQUESTS: Metric = ("cache_layer_requests_total", "Requests, each with one outcome");
+const LOADS: Metric = ("cache_layer_loads_total", "Calls to the origin that have ended");
+const FAILED_LOADS: Metric = ("cache_layer_failed_loads_total", "Loads that failed or timed out");
+const EXPIRY_WAITS: Metric =
+    ("cache_layer_expiry_waits_total", "Requests that waited for a load of an expired entry");
+const BREAKER: Metric = ("cache_layer_breaker_open", "1 while the route's breaker is open");
+const QUEUED: Metric = ("cache_layer_origin_queued", "Loads and reads that wait for a permit");
+const RUNNING: Metric = ("cache_layer_origin_running", "Loads and reads that hold a permit");
+const LIMIT: Metric = ("cache_layer_origin_limit", "The origin limit now in force");
+const ENTRIES: Metric = ("cache_layer_entries", "Entries in memory");
+const BYTES: Metric = ("cache_layer_memory_bytes", "How much of the memory budget is in use");
+const BUDGET: Metric = ("cache_layer_memory_limit_bytes", "The memory budget");
+const EVICTIONS: Metric = ("cache_layer_evictions_total", "Entries evicted to make room");
+const TIER_UP: Metric = ("cache_layer_second_tier_up", "1 while Redis or the disk is in use");
+const TIER_ERRORS: Metric =
+    ("cache_layer_second_tier_errors_total", "Calls to Redis or the disk that failed");
+const PURGES: Metric =
+    ("cache_layer_queued_purges", "Purges that have yet to reach Redis or the disk");
+
+pub(super) fn record_load(route: &Route, took: Duration) {
+    metrics::histogram!(LOAD_DURATION, "route" => route.name.clone()).record(took);
+}
+
+/// Runs until the cache stops, and publishes once more then.
+pub(super) async fn keep_publishing(engine: Arc<Engine>) {
+    let mut sent = Sent::default();
+    while !engine.aborting.is_cancelled() {
+        sent.publish(&engine);
+        let _ = tokio::time::timeout(EVERY, engine.aborting.cancelled()).await;
+    }
+    sent.publish(&engine);
+}
+
+/// What one recorder has been told. Counters go out as increments, so those of several caches add up.
+#[derive(Default)]
+struct Sent {
+    /// The recorder's address. One that is installed late is told of all that it missed.
+    recorder: usize,
+    totals: HashMap<Key, u64>,
+}
+
+impl Sent {
+    fn publish(&mut self, engine: &Engine) {
+        metrics::with_recorder(|recorder| {
+            let address = std::ptr::from_ref(recorder).addr();
+            if self.recorder != address {
+                *self = Self { recorder: address, ..Self::default() };
+                let description = "How long loads took, without their wait for a permit";
+                metrics::describe_histogram!(LOAD_DURATION, Unit::Seconds, description);
+            }
+            let mut round = Round { recorder, totals: &mut self.totals };
+            round.cache(engine);
+            engine.routes.iter().for_each(|route| round.route(route));
+        });
+    }
+}
+
+struct Round<'a> {
+    recorder: &'a dyn Recorder,
+    totals: &'a mut HashMap<Key, u64>,
+}
+
+impl Round<'_> {
+    fn cache(&mut self, engine: &Engine) {
+        let usage = engine.limit.usage();
+        self.gauge(RUNNING, &[], usage.running as f64);
+        if usage.permits != usize::MAX {
+            self.gauge(LIMIT, &[], usage.permits as f64);
+        }
+        self.gauge(ENTRIES, &[], engine.store.len() as f64);
+        self.gauge(BYTES, &[], engine.store.weight() as f64);
+        self.gauge(BUDGET, &[], engine.settings.memory as f64);
+        self.counter(EVICTIONS, &[], engine.store.evictions());
+        if let Some(fleet) = &engine.fleet {
+            self.gauge(TIER_UP, &[], (fleet.health() == Health::Up).into());
+            self.gauge(PURGES, &[], fleet.undelivered() as f64);
+            self.counter(TIER_ERRORS, &[], fleet.errors());
+        }
+    }
+
+    fn route(&mut self, route: &Route) {
+        let name = Label::new("route", route.name.clone());
+        for &outcome in Outcome::ALL {
+            let total = route.total(outcome);
+            if total > 0 {
+                let kind = Label::new("outcome", outcome.kind());
+                let reason = Label::new("reason", outcome.reason());
+                self.counter(REQUESTS, &[name.clone(), kind, reason], total);
+            }
+        }
+        let labels = &[name];
+        self.counter(LOADS, labels, route.loads.load(Relaxed));
+        self.counter(FAILED_LOADS, labels, route.failed_loads.load(Relaxed));
+        self.counter(EXPIRY_WAITS, labels, route.expiry_waits.load(Relaxed));
+        self.gauge(BREAKER, labels, route.guard.is_open().into());
+        self.gauge(QUEUED, labels, route.guard.queued() as f64);
+    }
+
+    fn counter(&mut self, (name, description): Metric, labels: &[Label], total: u64) {
+        let key = Key::from_parts(name, labels.iter());
+        let counter = self.recorder.register_counter(&key, &METADATA);
+        let before = self.totals.insert(key, total);
+        if before.is_none() {
+            self.recorder.describe_counter(name.into(), None, description.into());
+        }
+        counter.increment(total - before.unwrap_or(0));
+    }
+
+    fn gauge(&mut self, (name, description): Metric, labels: &[Label], value: f64) {
+        let key = Key::from_parts(name, labels.iter());
+        self.recorder.register_gauge(&key, &METADATA).set(value);
+        if self.totals.insert(key, 0).is_none() {
+            self.recorder.describe_gauge(name.into(), None, description.into());
+        }
+    }
+}

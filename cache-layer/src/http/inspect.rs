@@ -1,0 +1,37 @@
+//! What the admin router may know of requests and responses.
+
+use http::request::Parts;
+
+use super::target::Address;
+use crate::engine::{Engine, Tally};
+
+/// Has the request's outcome noted under its URL, if anyone can ask for it. A write is left out: it
+/// would hide why the reads are not cached.
+pub(super) fn watch(engine: &Engine, request: &Parts, tally: &mut Tally) {
+    if let Some(notes) = engine.notes.get().filter(|_| request.method.is_safe()) {
+        let address = Address::of(request);
+        tally.watch = Some(Box::new((notes.clone(), [address.tag(), address.tag_on_any_host()])));
+    }
+}
+
+/// A stored response, without anything that could name a user.
+#[cfg(feature = "admin")]
+pub(crate) struct Glimpse<'a> {
+    pub(crate) status: u16,
+    pub(crate) bytes: usize,
+    /// The host, the path and query, and the tags, if anyone may ask for that URL and get this.
+    pub(crate) public: Option<(&'a str, &'a str, &'a [Box<str>])>,
+}
+
+#[cfg(feature = "admin")]
+impl<'a> Glimpse<'a> {
+    pub(crate) fn of(key: &'a crate::model::Key, entry: &'a crate::model::Entry) -> Option<Self> {
+        let stored = entry.value::<super::stored::Stored>()?;
+        let url = super::key::read_url(key.bytes()).filter(|_| stored.replayable);
+        Some(Self {
+            status: stored.status.as_u16(),
+            bytes: stored.body.len(),
+            public: url.map(|(host, target)| (host, target, &*stored.tags)),
+        })
+    }
+}
