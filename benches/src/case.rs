@@ -4,7 +4,7 @@ use std::hint::black_box;
 use std::io;
 use std::sync::Arc;
 
-use anyhow::{Result, bail};
+use anyhow::{Result, bail, ensure};
 use axum::http::Uri;
 use axum::routing::get;
 use cache_layer::{Cache, Policy};
@@ -21,7 +21,6 @@ pub type Case = Box<dyn FnMut(u64)>;
 pub(crate) fn prepare(subject: Subject, workload: &str) -> Result<Case> {
     let (mut setup, size) = match workload {
         "1mib" => (Setup::new(get(origin::counted::<LARGE>)), LARGE),
-        // Every entry is charged for the body that they all share.
         "million" => (Setup { memory: 4 << 30, ..Setup::default() }, BODY),
         _ => (Setup::default(), BODY),
     };
@@ -33,24 +32,26 @@ pub(crate) fn prepare(subject: Subject, workload: &str) -> Result<Case> {
     match workload {
         "hit" | "1mib" => {}
         "browser" => client = client.browser(),
+        "ten" => {
+            runtime.block_on(fill(&mut client, 0..10));
+            uri = numbered(5);
+        }
         "million" => {
             runtime.block_on(fill(&mut client, 0..1_000_000));
             uri = numbered(500_000);
         }
         "miss" => return Ok(misses(runtime, client, subject.store)),
-        _ => bail!("no workload `{workload}`: choose hit, browser, 1mib, million or miss"),
+        _ => bail!("no workload `{workload}`: choose hit, browser, 1mib, ten, million or miss"),
     }
-    runtime.block_on(client.get(&uri));
+    for _ in ["the miss", "a hit"] {
+        ensure!(runtime.block_on(client.get(&uri)).len() == size, "the body is not the handler's");
+    }
     if let Some(redis) = &redis {
         runtime.block_on(redis.await_entry())?;
     }
     Ok(Box::new(move |times| {
         let (_running, loads) = (&redis, origin::loads());
-        runtime.block_on(async {
-            for _ in 0..times {
-                assert_eq!(black_box(client.get(&uri).await).len(), size);
-            }
-        });
+        runtime.block_on(client.repeat(&uri, times));
         assert_eq!(origin::loads(), loads, "{} missed", subject.name);
     }))
 }

@@ -10,6 +10,8 @@ use tower::Service;
 /// The one route of every subject.
 pub const PATH: &str = "/products/top";
 
+pub(crate) const HOST_NAME: &str = "shop.example";
+
 /// What Chrome sends with a `fetch`, besides `Host`.
 const BROWSER: [(&str, &str); 12] = [
     ("connection", "keep-alive"),
@@ -52,11 +54,17 @@ impl Client {
 
     /// Adds a browser's dozen headers.
     pub fn browser(mut self) -> Self {
-        let fields = [("host", "shop.example")].into_iter().chain(BROWSER);
+        let fields = [("host", HOST_NAME)].into_iter().chain(BROWSER);
         let typed =
             |(name, value)| (HeaderName::from_static(name), HeaderValue::from_static(value));
         self.headers = Some(fields.map(typed).collect());
         self
+    }
+
+    pub(crate) async fn repeat(&mut self, uri: &Uri, times: u64) {
+        for _ in 0..times {
+            std::hint::black_box(self.get(uri).await);
+        }
     }
 
     /// The body of the answer to a GET.
@@ -69,9 +77,7 @@ impl Client {
         *request.uri_mut() = uri.clone();
         match &self.headers {
             Some(headers) => *request.headers_mut() = headers.clone(),
-            None => {
-                _ = request.headers_mut().insert(HOST, HeaderValue::from_static("shop.example"))
-            }
+            None => _ = request.headers_mut().insert(HOST, HeaderValue::from_static(HOST_NAME)),
         }
         let Ok(response) = self.router.call(request).await;
         assert_eq!(response.status(), StatusCode::OK);

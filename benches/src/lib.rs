@@ -6,11 +6,14 @@ mod callgrind;
 pub mod case;
 pub mod command;
 pub mod harness;
+pub mod heap;
+mod loopback;
 pub mod origin;
 mod report;
 mod sections;
 mod server;
 pub mod subject;
 mod suite;
+mod timing;
 
 pub use suite::Suite;

@@ -80,7 +80,7 @@ pub(crate) async fn until(what: &str, mut holds: impl FnMut() -> bool) -> Result
     let began = Instant::now();
     while !holds() {
         ensure!(began.elapsed() < PATIENCE, "gave up waiting for {what}");
-        tokio::time::sleep(Duration::from_millis(5)).await;
+        tokio::time::sleep(Duration::from_micros(100)).await;
     }
     Ok(())
 }

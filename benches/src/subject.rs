@@ -2,9 +2,10 @@
 
 use std::time::Duration;
 
-use axum::Router;
+use axum::response::IntoResponse;
 use axum::routing::{MethodRouter, get};
-use cache_layer::{Cache, Policy};
+use axum::{Extension, Router};
+use cache_layer::{Cache, Policy, cached};
 
 use crate::harness::PATH;
 use crate::origin::{self, BODY};
@@ -76,6 +77,8 @@ pub(crate) const OURS: &[Subject] = &[
     Subject { name: "http", store: Store::Memory, router: http },
     Subject { name: "ttl-redis", store: Store::Redis, router: ttl },
     Subject { name: "ttl-20-tags", store: Store::Memory, router: tagged },
+    Subject { name: "extension", store: Store::None, router: extension },
+    Subject { name: "attribute", store: Store::Memory, router: attribute },
 ];
 
 fn bare(_: Setup) -> Router {
@@ -93,4 +96,19 @@ fn http(setup: Setup) -> Router {
 
 fn tagged(setup: Setup) -> Router {
     setup.behind((0..20).fold(Policy::ttl(TTL), |policy, id| policy.tag(format!("product:{id}"))))
+}
+
+/// The floor for the attribute, which finds its cache in an extension.
+fn extension(setup: Setup) -> Router {
+    let cache = setup.cache();
+    bare(setup).layer(Extension(cache))
+}
+
+fn attribute(setup: Setup) -> Router {
+    #[cached(ttl = "1h")]
+    async fn handler() -> impl IntoResponse {
+        origin::counted::<BODY>().await
+    }
+
+    Router::new().route(PATH, get(handler)).layer(Extension(setup.cache()))
 }

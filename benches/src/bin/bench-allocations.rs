@@ -1,9 +1,12 @@
-//! Counts allocations for `bench`. It is a program apart because counting slows the allocator.
+//! The sections of `bench` that watch the heap. Counting slows the allocator, so they run apart.
+
+use cache_layer_benches::heap::Heap;
 
 fn main() -> anyhow::Result<()> {
-    let mut case =
-        cache_layer_benches::Suite::default().case(&std::env::args().nth(2).unwrap_or_default())?;
-    case(1000);
-    println!("{}", allocation_counter::measure(|| case(1000)).count_total as f64 / 1000.0);
-    Ok(())
+    cache_layer_benches::command::main(Default::default(), Some(meter))
+}
+
+fn meter(work: &mut dyn FnMut()) -> Heap {
+    let used = allocation_counter::measure(work);
+    Heap { allocations: used.count_total, held: used.bytes_current, peak: used.bytes_max }
 }

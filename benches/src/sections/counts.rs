@@ -1,20 +1,33 @@
 //! Instructions and allocations, which a busy machine does not change.
 
-use std::env;
-use std::process::Command;
-
 use anyhow::Result;
 
+use crate::heap::metered;
 use crate::report::{row, table};
-use crate::server::output;
 use crate::{Suite, callgrind};
 
-pub(crate) fn hit(suite: Suite) -> Result<()> {
-    for (title, workload) in [("A 2 KiB hit", "hit"), ("With a browser's headers", "browser")] {
-        let subjects = suite.with_peers(&["bare", "ttl", "http"]);
-        compare(title, subjects.iter().map(|subject| format!("{subject}/{workload}")))?;
-    }
-    Ok(())
+pub(super) fn hit(suite: Suite) -> Result<()> {
+    let subjects = suite.with_peers(&["bare", "ttl", "http"]);
+    compare("A 2 KiB hit", &subjects)?;
+    compare("With a browser's headers", subjects.iter().map(|name| format!("{name}/browser")))
+}
+
+pub(super) fn variations() -> Result<()> {
+    compare("Variations on a hit", ["ttl", "ttl-redis", "ttl-20-tags", "ttl/1mib"])?;
+    compare("Among other entries", ["ttl", "ttl/ten", "ttl/million"])
+}
+
+pub(super) fn attribute() -> Result<()> {
+    compare("A hit through the attribute", ["extension", "attribute"])
+}
+
+pub(super) fn typed(suite: Suite) -> Result<()> {
+    compare("A typed hit", suite.typed().map(|(name, _)| name))
+}
+
+pub(super) fn miss(suite: Suite) -> Result<()> {
+    let subjects = suite.with_peers(&["bare", "ttl", "http"]);
+    compare("A miss in memory", subjects.iter().map(|name| format!("{name}/miss")))
 }
 
 /// A table of cases, each against the first.
@@ -25,15 +38,8 @@ pub(crate) fn compare(title: &str, cases: impl IntoIterator<Item: AsRef<str>>) -
         let name = name.as_ref();
         let instructions = callgrind::instructions(name)?;
         let ratio = instructions / *first.get_or_insert(instructions);
-        let allocations: f64 = counting(&["count", name])?.trim().parse()?;
-        row!("{name}", "{instructions:.0}", "{ratio:.3}", "{allocations:.1}");
+        let allocations: f64 = metered(&["allocations", name])?.trim().parse()?;
+        row!("{name}", "{instructions:.0}", "{ratio:.3}", "{allocations:.0}");
     }
     Ok(())
-}
-
-/// Runs the sister program, whose allocator counts.
-pub(crate) fn counting(arguments: &[&str]) -> Result<String> {
-    let mut program = env::current_exe()?.into_os_string();
-    program.push("-allocations");
-    output(Command::new(program).args(arguments))
 }
