@@ -32,22 +32,14 @@ impl Cluster {
         }
         for (index, server) in servers.iter().enumerate() {
             let next = (index + 1) % servers.len();
-            let (port, bus_port) = (
-                servers[next].port().to_string(),
-                bus_ports[next].to_string(),
-            );
+            let (port, bus_port) = (servers[next].port().to_string(), bus_ports[next].to_string());
             server.run(&["CLUSTER", "MEET", "127.0.0.1", &port, &bus_port]);
         }
         eventually_blocking("the cluster has formed", || {
             let state = |server: &Redis| server.query::<String>(&["CLUSTER", "INFO"]);
-            servers
-                .iter()
-                .all(|server| state(server).contains("cluster_state:ok"))
+            servers.iter().all(|server| state(server).contains("cluster_state:ok"))
         });
-        Self {
-            servers,
-            _bus_ports: bus_ports,
-        }
+        Self { servers, _bus_ports: bus_ports }
     }
 
     /// The URL to give a cache. It holds no password.
@@ -63,10 +55,7 @@ impl Cluster {
 
     /// The keys on any server that match a glob.
     pub fn keys(&self, pattern: &str) -> Vec<String> {
-        self.servers
-            .iter()
-            .flat_map(|server| server.keys(pattern))
-            .collect()
+        self.servers.iter().flat_map(|server| server.keys(pattern)).collect()
     }
 
     /// Moves the slot of `key`, with its keys, to the next server.
@@ -80,20 +69,11 @@ impl Cluster {
         let slot = slot.to_string();
         // Every server but the owner answers MOVED.
         let owns = |server: &Redis| server.try_query::<()>(&["EXISTS", key]).is_ok();
-        let owner = self
-            .servers
-            .iter()
-            .position(owns)
-            .expect("a slot has an owner");
+        let owner = self.servers.iter().position(owns).expect("a slot has an owner");
         let [from, to, other] = [0, 1, 2].map(|step| &self.servers[(owner + step) % 3]);
         to.run(&["CLUSTER", "SETSLOT", &slot, "IMPORTING", &id(from)]);
         from.run(&["CLUSTER", "SETSLOT", &slot, "MIGRATING", &id(to)]);
-        SlotMove {
-            slot,
-            from,
-            to,
-            other,
-        }
+        SlotMove { slot, from, to, other }
     }
 }
 
@@ -112,21 +92,12 @@ impl SlotMove<'_> {
         let port = self.to.port().to_string();
         loop {
             let keys: Vec<String> =
-                self.from
-                    .query(&["CLUSTER", "GETKEYSINSLOT", &self.slot, "100"]);
+                self.from.query(&["CLUSTER", "GETKEYSINSLOT", &self.slot, "100"]);
             if keys.is_empty() {
                 return;
             }
-            let mut command = vec![
-                "MIGRATE",
-                "127.0.0.1",
-                &port,
-                "",
-                "0",
-                "30000",
-                "REPLACE",
-                "KEYS",
-            ];
+            let mut command =
+                vec!["MIGRATE", "127.0.0.1", &port, "", "0", "30000", "REPLACE", "KEYS"];
             command.extend(keys.iter().map(String::as_str));
             self.from.run(&command);
         }

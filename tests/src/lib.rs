@@ -11,6 +11,7 @@
 
 mod certificates;
 mod cluster;
+mod logs;
 mod port;
 mod postgres;
 mod process;
@@ -19,6 +20,7 @@ mod sentinel;
 mod wait;
 
 pub use self::cluster::{Cluster, SlotMove};
+pub use self::logs::Logs;
 pub use self::port::Port;
 pub use self::postgres::Postgres;
 pub use self::redis::{Redis, RedisOptions};

@@ -37,10 +37,7 @@ impl Port {
         let probe = TcpSocket::new_v4().ok()?;
         probe.set_reuseaddr(true).ok()?;
         probe.bind(address).ok()?;
-        Some(Self {
-            number,
-            _claim: claim,
-        })
+        Some(Self { number, _claim: claim })
     }
 }
 

@@ -30,13 +30,8 @@ impl Postgres {
         if let Some((user, group)) = owner {
             std::os::unix::fs::chown(&folder, Some(user), Some(group)).expect("root can chown");
         }
-        let mut postgres = Self {
-            process: None,
-            port: Port::free(),
-            folder,
-            programs: programs(),
-            owner,
-        };
+        let mut postgres =
+            Self { process: None, port: Port::free(), folder, programs: programs(), owner };
         let settings = "-D data -U postgres --auth=trust --encoding=UTF8 --locale=C --no-sync";
         run(postgres.command("initdb").args(settings.split(' ')));
         postgres.restart();
@@ -64,26 +59,17 @@ impl Postgres {
         probe.args(["-q", "-h", "127.0.0.1", "-p", &port, "-U", "postgres"]);
         let answers = || probe.status().is_ok_and(|status| status.success());
         // SIGKILL would leave its children and shared memory behind.
-        self.process = Some(Process::start(
-            &mut server,
-            self.folder.path(),
-            "QUIT",
-            answers,
-        ));
+        self.process = Some(Process::start(&mut server, self.folder.path(), "QUIT", answers));
     }
 
     /// Runs SQL that must succeed, and returns its rows: one a line, with `|` between columns.
     pub fn query(&self, sql: &str) -> String {
-        run(self
-            .command("psql")
-            .args(["-XAtq", "-d", &self.url(), "-c", sql]))
+        run(self.command("psql").args(["-XAtq", "-d", &self.url(), "-c", sql]))
     }
 
     fn command(&self, program: &str) -> Command {
         let mut command = Command::new(self.programs.join(program));
-        command
-            .current_dir(&self.folder)
-            .env("HOME", self.folder.path());
+        command.current_dir(&self.folder).env("HOME", self.folder.path());
         if let Some((user, group)) = self.owner {
             command.uid(user).gid(group);
         }
@@ -93,10 +79,7 @@ impl Postgres {
 
 /// The folder of PostgreSQL's programs. Debian keeps it off `PATH`, one for each version.
 fn programs() -> PathBuf {
-    let versions = fs::read_dir("/usr/lib/postgresql")
-        .into_iter()
-        .flatten()
-        .flatten();
+    let versions = fs::read_dir("/usr/lib/postgresql").into_iter().flatten().flatten();
     let mut folders: Vec<PathBuf> = versions.map(|version| version.path().join("bin")).collect();
     folders.sort_by(|a, b| b.cmp(a));
     let initdb = find("initdb", &folders, "apt-get install postgresql");
@@ -106,7 +89,5 @@ fn programs() -> PathBuf {
 }
 
 fn id(arguments: &[&str]) -> u32 {
-    run(Command::new("id").args(arguments))
-        .parse()
-        .expect("a number from id")
+    run(Command::new("id").args(arguments)).parse().expect("a number from id")
 }

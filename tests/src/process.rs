@@ -20,9 +20,7 @@ pub(crate) fn find(name: &str, folders: &[PathBuf], install: &str) -> PathBuf {
 
 /// Runs a command that must succeed, and returns what it printed.
 pub(crate) fn run(command: &mut Command) -> String {
-    let output = command
-        .output()
-        .unwrap_or_else(|error| panic!("cannot run {command:?}: {error}"));
+    let output = command.output().unwrap_or_else(|error| panic!("cannot run {command:?}: {error}"));
     let errors = String::from_utf8_lossy(&output.stderr);
     assert!(output.status.success(), "{command:?} failed: {errors}");
     String::from_utf8_lossy(&output.stdout).trim().to_owned()

@@ -85,13 +85,8 @@ impl RedisOptions {
             certificates::issue(folder.path());
             Port::free()
         });
-        let mut redis = Redis {
-            process: None,
-            options: self,
-            port: Port::free(),
-            tls_port,
-            folder,
-        };
+        let mut redis =
+            Redis { process: None, options: self, port: Port::free(), tls_port, folder };
         redis.restart();
         redis
     }

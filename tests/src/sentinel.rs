@@ -17,9 +17,7 @@ impl Sentinel {
     pub fn start() -> Self {
         let master = Redis::start();
         let port = master.port();
-        let replica = Redis::options()
-            .config(format!("replicaof 127.0.0.1 {port}"))
-            .start();
+        let replica = Redis::options().config(format!("replicaof 127.0.0.1 {port}")).start();
         // A sentinel asks for replicas when it starts, and then only every ten seconds.
         eventually_blocking("the replica is in step", || {
             replica.info("master_link_status").as_deref() == Some("up")
@@ -31,15 +29,9 @@ impl Sentinel {
             .config(format!("sentinel failover-timeout {NAME} 10000"))
             .start();
         eventually_blocking("the sentinel knows the replica", || {
-            sentinel
-                .info("master0")
-                .is_some_and(|master| master.contains("slaves=1"))
+            sentinel.info("master0").is_some_and(|master| master.contains("slaves=1"))
         });
-        Self {
-            sentinel,
-            master,
-            replica,
-        }
+        Self { sentinel, master, replica }
     }
 
     /// The URL to give a cache.
@@ -61,9 +53,7 @@ impl Sentinel {
     /// on taking writes until the sentinel demotes it, some seconds later.
     pub fn fail_over(&mut self) {
         eventually_blocking("the sentinel agrees to fail over", || {
-            self.sentinel
-                .try_query::<()>(&["SENTINEL", "FAILOVER", NAME])
-                .is_ok()
+            self.sentinel.try_query::<()>(&["SENTINEL", "FAILOVER", NAME]).is_ok()
         });
         self.await_promotion();
     }
@@ -78,9 +68,7 @@ impl Sentinel {
         std::mem::swap(&mut self.master, &mut self.replica);
         eventually_blocking("the sentinel names the new master", || {
             let named = format!("address={},", self.master.address());
-            self.sentinel
-                .info("master0")
-                .is_some_and(|master| master.contains(&named))
+            self.sentinel.info("master0").is_some_and(|master| master.contains(&named))
         });
     }
 }

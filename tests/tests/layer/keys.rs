@@ -1,0 +1,145 @@
+use axum::Router;
+use axum::routing::get;
+use cache_layer::{Cache, Policy};
+use http::HeaderMap;
+use http::request::Parts;
+use tower::ServiceExt;
+
+use crate::shop::*;
+
+#[tokio::test(start_paused = true)]
+async fn host_path_and_query_are_kept_apart_as_sent() {
+    let long = "x".repeat(5000);
+    let heads = [
+        "GET /top".into(),
+        "GET /top?a=1&b=2".into(),
+        "GET /top?b=2&a=1".into(),
+        "GET /item/1\nhost: a".into(),
+        "GET /top\nhost: a/item/1".into(),
+        "GET /top\nhost: shop.test\nhost: evil.test".into(),
+        "GET http://shop.test/top\nhost: evil.test".into(),
+        "GET https://shop.test/top".into(),
+        format!("GET /top?{long}1"),
+        format!("GET /top?{long}2"),
+    ];
+    let shop = Shop::versioned(exact(30));
+    for _ in 0..2 {
+        for (index, head) in heads.iter().enumerate() {
+            assert_eq!(shop.ask(head).await.text, format!("v{}", index + 1));
+        }
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn nested_routers_with_the_same_inner_path_do_not_collide() {
+    let layer = cache().layer(exact(30));
+    let inner = |text: &'static str| {
+        Router::new().route("/top", get(move || async move { text })).route_layer(layer.clone())
+    };
+    let app = Router::new().nest("/a", inner("a")).nest("/b", inner("b"));
+    assert_eq!(
+        [ask(&app, "GET /a/top").await.text, ask(&app, "GET /b/top").await.text],
+        ["a", "b"]
+    );
+    assert_eq!(ask(&app, "GET /a/top").await.cache_status(), "cache-layer; hit");
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_scope_or_other_keying_rules_separate_two_routers_on_one_cache() {
+    let first = Shop::slow(exact(30), |_| "first");
+    first.top().await;
+    for (policy, expected) in
+        [(exact(60), "first"), (exact(30).scope("b"), "second"), (exact(30).public(), "second")]
+    {
+        assert_eq!(Shop::slow_on(first.cache.clone(), policy, |_| "second").top().await, expected);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn where_policies_nest_the_innermost_wins() {
+    let cache = Cache::builder().origin_limit(1).build().unwrap();
+    let cookie = |request: &Parts| Some(request.headers.get("cookie")?.to_str().ok()?.to_owned());
+    let mine = get(async |headers: HeaderMap| headers["cookie"].to_str().unwrap().to_owned());
+    let mut shop = Shop::slow_on(cache.clone(), exact(2).public(), |call| call.version());
+    shop.app = shop
+        .app
+        .route("/me", mine.layer(cache.layer(exact(30).per_user(cookie))))
+        .layer(cache.layer(exact(600).public()));
+
+    assert!(shop.herd_on_top(50).await.iter().all(|answer| answer.is(200, "v1")));
+    tokio::time::sleep(secs(2)).await;
+    assert_eq!(shop.top().await, "v2");
+    assert_eq!(cache.stats().route("/top").unwrap().requests(), 51);
+    let answers = shop.herd(10, |index| format!("GET /me\ncookie: u={index}")).await;
+    assert!(answers.iter().enumerate().all(|(index, answer)| answer.text == format!("u={index}")));
+}
+
+#[tokio::test(start_paused = true)]
+async fn upgrades_and_gets_with_a_body_go_straight_to_the_handler() {
+    let shop = Shop::versioned(exact(30));
+    shop.top().await;
+    assert_eq!(
+        shop.ask("GET /top\nupgrade: websocket").await.cache_status(),
+        "cache-layer; fwd=bypass; detail=upgrade"
+    );
+    let with_body = shop
+        .app
+        .clone()
+        .oneshot(request("GET /top").map(|_| axum::body::Body::from("query")))
+        .await
+        .unwrap();
+    assert_eq!(with_body.headers()["cache-status"], "cache-layer; fwd=bypass; detail=request-body");
+    assert_eq!((shop.top().await, shop.calls()), ("v1".into(), 3));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_client_cannot_fill_the_cache_or_oust_a_popular_variant_by_varying_a_header() {
+    let shop = Shop::new(cache(), exact(600), async |call| reply(200, "vary: x-a", call.version()));
+    for index in 0..500 {
+        assert_eq!(shop.ask("GET /top\nx-a: popular").await.text, "v1");
+        shop.ask(&format!("GET /top\nx-a: {index}")).await;
+    }
+    assert_eq!(shop.cache.stats().entries(), 33);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_response_may_stop_varying_or_vary_by_something_else() {
+    let shop = Shop::slow(exact(30), |call| {
+        reply(200, ["vary: x-a", "vary: x-b", "vary: x-b", ""][call.number - 1], call.version())
+    });
+    assert_eq!(shop.ask("GET /top\nx-a: 1\nx-b: 1").await.text, "v1");
+    assert_eq!(shop.ask("GET /top\nx-a: 2\nx-b: 1").await.text, "v2");
+    assert_eq!(shop.ask("GET /top\nx-a: 2\nx-b: 2").await.text, "v3");
+    assert_eq!(shop.ask("GET /top\nx-b: 1").await.text, "v2");
+    assert_eq!([shop.top().await, shop.ask("GET /top\nx-b: 1").await.text], ["v4", "v4"]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn memory_stays_within_its_budget() {
+    let shop = Shop::new(
+        Cache::builder().memory(1 << 20).build().unwrap(),
+        Policy::ttl(secs(600)),
+        async |_| vec![0; 2048],
+    );
+    for index in 0..2000 {
+        shop.get(&format!("/item/{index}")).await;
+    }
+    let stats = shop.cache.stats();
+    assert!(stats.bytes() <= 1 << 20 && (250..512).contains(&stats.entries()), "{stats:?}");
+    assert_eq!(stats.evictions() + stats.entries() as u64, 2000);
+}
+
+#[tokio::test(start_paused = true)]
+async fn route_labels_are_bounded() {
+    let cache = cache();
+    for index in 0..600 {
+        cache
+            .get_or_load(index.to_string(), &exact(30).name(&index.to_string()), async || {
+                Ok::<_, ()>(1)
+            })
+            .await
+            .unwrap();
+    }
+    let stats = cache.stats();
+    assert_eq!((stats.routes().len(), stats.route("other").unwrap().requests()), (513, 88));
+}

@@ -1,0 +1,14 @@
+//! The layer on one process, through its public API and mostly on a paused clock.
+
+mod bodies;
+mod freshness;
+mod guard;
+mod headers;
+mod hosting;
+mod keys;
+mod lifecycle;
+mod privacy;
+mod purging;
+mod shop;
+mod single_flight;
+mod warmth;
