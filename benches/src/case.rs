@@ -32,16 +32,12 @@ pub(crate) fn prepare(subject: Subject, workload: &str) -> Result<Case> {
     match workload {
         "hit" | "1mib" => {}
         "browser" => client = client.browser(),
-        "ten" => {
-            runtime.block_on(fill(&mut client, 0..10));
-            uri = numbered(5);
-        }
         "million" => {
             runtime.block_on(fill(&mut client, 0..1_000_000));
             uri = numbered(500_000);
         }
         "miss" => return Ok(misses(runtime, client, subject.store)),
-        _ => bail!("no workload `{workload}`: choose hit, browser, 1mib, ten, million or miss"),
+        _ => bail!("no workload `{workload}`: choose hit, browser, 1mib, million or miss"),
     }
     for _ in ["the miss", "a hit"] {
         ensure!(runtime.block_on(client.get(&uri)).len() == size, "the body is not the handler's");

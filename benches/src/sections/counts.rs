@@ -13,8 +13,11 @@ pub(super) fn hit(suite: Suite) -> Result<()> {
 }
 
 pub(super) fn variations() -> Result<()> {
-    compare("Variations on a hit", ["ttl", "ttl-redis", "ttl-20-tags", "ttl/1mib"])?;
-    compare("Among other entries", ["ttl", "ttl/ten", "ttl/million"])
+    compare("Variations on a hit", ["ttl", "ttl-redis", "ttl-20-tags", "ttl/1mib"])
+}
+
+pub(super) fn million() -> Result<()> {
+    compare("A hit among a million entries", ["ttl", "ttl/million"])
 }
 
 pub(super) fn attribute() -> Result<()> {

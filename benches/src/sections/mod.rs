@@ -22,9 +22,11 @@ pub(crate) use counts::compare;
 pub(crate) enum Section {
     /// Instructions and allocations of a hit
     Hit,
-    /// The same with Redis on, 20 tags, a 1 MiB body or a million entries
+    /// The same with Redis on, 20 tags or a 1 MiB body
     Variations,
-    /// The same through #[cached]
+    /// The same among a million entries
+    Million,
+    /// The same through the `cached` attribute
     Attribute,
     /// The same for a typed hit
     Typed,
@@ -63,6 +65,7 @@ impl Section {
         match (self, meter) {
             (Self::Hit, _) => counts::hit(suite),
             (Self::Variations, _) => counts::variations(),
+            (Self::Million, _) => counts::million(),
             (Self::Attribute, _) => counts::attribute(),
             (Self::Typed, _) => counts::typed(suite),
             (Self::Miss, _) => counts::miss(suite),
