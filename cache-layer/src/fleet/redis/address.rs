@@ -47,6 +47,9 @@ pub(super) fn parse(url: &str) -> Result<(Address, bool), String> {
             return Err("several hosts need redis+cluster:// or redis+sentinel://".into());
         }
         "" | "unix" => Address::Single(info(url)?),
+        "cluster" if !matches!(path, "" | "0") || !query.is_empty() => {
+            return Err("a cluster's URL takes no database and no query".into());
+        }
         "cluster" => Address::Cluster(each(path, 6379)?),
         "sentinel" => {
             let (service, database) = path.split_once('/').unwrap_or((path, ""));
@@ -78,6 +81,7 @@ pub(super) fn parse(url: &str) -> Result<(Address, bool), String> {
 }
 
 fn info(url: &str) -> Result<ConnectionInfo, String> {
-    let hint = "check its host, port and database, and percent-encode the password";
-    url.into_connection_info().map_err(|error| format!("{error}: {hint}"))
+    let hint = "check its host, port, database and query, and percent-encode the password";
+    // The client's own message can quote parts of the URL.
+    url.into_connection_info().map_err(|_| format!("the URL is malformed: {hint}"))
 }

@@ -52,6 +52,10 @@ impl Servers {
         if root.is_some() && !tls {
             return Err("a root certificate needs a rediss:// URL".into());
         }
+        // The client would take it for an empty list, and then trust no server.
+        if root.is_some_and(|pem| !String::from_utf8_lossy(pem).contains("BEGIN CERTIFICATE")) {
+            return Err("the root certificate must be the contents of a PEM file".into());
+        }
         #[cfg(feature = "redis-tls")]
         if tls {
             // rustls panics if several providers are compiled in and none is chosen. One that the

@@ -6,7 +6,10 @@
 local log = KEYS[1]
 local their_epoch, from, spare_epoch = tonumber(ARGV[1]), tonumber(ARGV[2]), tonumber(ARGV[3])
 local channel, capacity, page_size = ARGV[4], tonumber(ARGV[5]), tonumber(ARGV[6])
-local first_purge = 7
+local moved, first_purge = ARGV[7] == '1', 8
+
+-- For how long, in microseconds, two primaries may both have taken purges.
+local overlap = 30e6
 
 local function exact(number)
   return string.format('%.0f', number)
@@ -32,10 +35,20 @@ end
 -- Numbers follow the server's clock, so a new primary does not reuse those that a failover lost.
 local time = redis.call('TIME')
 local now = time[1] * 1e6 + time[2]
-if #ARGV >= first_purge then
-  for index = first_purge, #ARGV do
+
+-- A caller that comes from another primary got its position there, and may have passed purges that
+-- only this one took. Those that could be among them get new numbers.
+local purges = {}
+if moved then
+  purges = redis.call('ZRANGE', log, exact(now - overlap), exact(from), 'BYSCORE')
+end
+for index = first_purge, #ARGV do
+  purges[#purges + 1] = ARGV[index]
+end
+if #purges > 0 then
+  for _, purge in ipairs(purges) do
     head = math.max(head + 1, now)
-    redis.call('ZADD', log, exact(head), ARGV[index])
+    redis.call('ZADD', log, exact(head), purge)
   end
   local excess = redis.call('ZCARD', log) - 2 - capacity
   if excess > 0 then

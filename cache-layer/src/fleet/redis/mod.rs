@@ -9,7 +9,7 @@ use std::sync::{Arc, LazyLock, Once};
 
 use futures_util::future::BoxFuture;
 use parking_lot::Mutex;
-use redis::{ErrorKind, FromRedisValue, RedisError, ServerErrorKind, ToRedisArgs};
+use redis::{ConnectionAddr, ErrorKind, FromRedisValue, RedisError, ServerErrorKind, ToRedisArgs};
 
 use self::connect::Servers;
 use self::names::{Names, hex};
@@ -59,6 +59,8 @@ pub(crate) struct Redis {
     pool: Option<deadpool_redis::Pool>,
     names: Names,
     session: Mutex<Option<Arc<Session>>>,
+    /// The server on which the log was last read.
+    last_primary: Mutex<Option<ConnectionAddr>>,
     warned_of_polling: Once,
 }
 
@@ -70,6 +72,7 @@ impl Redis {
             pool: location.pool,
             names: Names::new(namespace, version),
             session: Mutex::new(None),
+            last_primary: Mutex::new(None),
             warned_of_polling: Once::new(),
         })
     }
@@ -92,11 +95,18 @@ impl Redis {
             command.arg(script).arg(keys.len()).arg(keys).arg(&args);
             command
         };
-        let reply = match connection.send(&command("EVALSHA", &script.hash)).await {
-            Err(error) if error.kind() == ErrorKind::Server(ServerErrorKind::NoScript) => {
-                connection.send(&command("EVAL", script.source)).await
+        let mut call = command("EVALSHA", &script.hash);
+        // The caller's deadline ends this loop.
+        let reply = loop {
+            let reply = connection.send(&call).await;
+            match reply.as_ref().map_err(RedisError::kind) {
+                Err(ErrorKind::Server(ServerErrorKind::NoScript)) => {
+                    call = command("EVAL", script.source)
+                }
+                // A slot is moving, and the cluster client has run out of its own few retries.
+                Err(ErrorKind::Server(ServerErrorKind::TryAgain)) => {}
+                _ => break reply,
             }
-            reply => reply,
         };
         let unreadable = |error| Trouble::Refused(format!("an unreadable reply: {error}"));
         T::from_redis_value(reply.map_err(trouble)?).map_err(unreadable)
@@ -212,6 +222,8 @@ impl Remote for Redis {
         spare_epoch: u64,
     ) -> Reply<'a, Page> {
         Box::pin(async move {
+            let primary = self.session()?.primary.clone();
+            let moved = *self.last_primary.lock() != primary;
             let members: Vec<String> = purges.iter().map(names::member).collect();
             let args = (
                 from.epoch,
@@ -220,10 +232,12 @@ impl Remote for Redis {
                 &self.names.channel,
                 CAPACITY,
                 PAGE,
+                moved,
                 members,
             );
             let (epoch, floor, now, page): (u64, u64, u64, Vec<(Vec<u8>, u64)>) =
                 self.run(&EXCHANGE, std::slice::from_ref(&self.names.log), args).await?;
+            *self.last_primary.lock() = primary;
             let logged = |(member, number): &(Vec<u8>, u64)| Logged {
                 purge: names::purge(member),
                 number: *number,
