@@ -1,16 +1,18 @@
-//! A certificate authority made for one server.
+//! A certificate authority made for one test.
 
-use std::path::Path;
 use std::process::Command;
+
+use tempfile::TempDir;
 
 use crate::process::{find, run};
 
-/// Writes `root.crt`, and `server.crt` and `server.key` for 127.0.0.1, into `folder`.
-pub(crate) fn issue(folder: &Path) {
+/// A folder with `root.crt`, and `server.crt` and `server.key` for 127.0.0.1.
+pub(crate) fn issue() -> TempDir {
+    let folder = TempDir::with_prefix("cache-layer-tls-").expect("a temporary folder");
     let openssl = find("openssl", &[], "apt-get install openssl");
     let certificate = |name: &str, extra: &str| {
         run(Command::new(&openssl)
-            .current_dir(folder)
+            .current_dir(&folder)
             .args("req -x509 -nodes -days 2 -newkey rsa:2048".split(' '))
             .args(["-subj", &format!("/CN=cache-layer test {name}")])
             .args(["-keyout", &format!("{name}.key")])
@@ -23,4 +25,5 @@ pub(crate) fn issue(folder: &Path) {
         "-CA root.crt -CAkey root.key \
          -addext basicConstraints=critical,CA:FALSE -addext subjectAltName=IP:127.0.0.1",
     );
+    folder
 }

@@ -32,7 +32,8 @@ impl Cluster {
         }
         for (index, server) in servers.iter().enumerate() {
             let next = (index + 1) % servers.len();
-            let (port, bus_port) = (servers[next].port().to_string(), bus_ports[next].to_string());
+            let (port, bus_port) =
+                (servers[next].public_port().to_string(), bus_ports[next].to_string());
             server.run(&["CLUSTER", "MEET", "127.0.0.1", &port, &bus_port]);
         }
         eventually_blocking("the cluster has formed", || {
@@ -42,7 +43,7 @@ impl Cluster {
         Self { servers, _bus_ports: bus_ports }
     }
 
-    /// The URL to give a cache. It holds no password.
+    /// The URL to give a cache. It says nothing of a password or TLS.
     pub fn url(&self) -> String {
         let addresses = self.servers.each_ref().map(Redis::address);
         format!("redis+cluster://{}", addresses.join(","))

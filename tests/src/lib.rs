@@ -26,3 +26,7 @@ pub use self::postgres::Postgres;
 pub use self::redis::{Redis, RedisOptions};
 pub use self::sentinel::Sentinel;
 pub use self::wait::{eventually, eventually_blocking};
+
+#[cfg(doctest)]
+#[doc = include_str!("../../docs/fleet.md")]
+mod fleet_page {}

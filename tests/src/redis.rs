@@ -2,6 +2,7 @@
 
 use std::path::PathBuf;
 use std::process::Command;
+use std::sync::Arc;
 use std::time::Duration;
 use std::{env, fs};
 
@@ -43,8 +44,8 @@ impl Flavour {
 #[derive(Clone, Debug, Default)]
 pub struct RedisOptions {
     flavour: Flavour,
-    password: Option<String>,
-    tls: bool,
+    pub(crate) password: Option<String>,
+    certificates: Option<Arc<TempDir>>,
     config: Vec<String>,
 }
 
@@ -63,7 +64,7 @@ impl RedisOptions {
 
     /// Makes [`Redis::url`] a TLS address, signed by [`Redis::root_certificate`].
     pub fn tls(mut self) -> Self {
-        self.tls = true;
+        self.certificates = Some(Arc::new(certificates::issue()));
         self
     }
 
@@ -81,10 +82,7 @@ impl RedisOptions {
     /// Starts the server, and returns once it answers.
     pub fn start(self) -> Redis {
         let folder = TempDir::with_prefix("cache-layer-redis-").expect("a temporary folder");
-        let tls_port = self.tls.then(|| {
-            certificates::issue(folder.path());
-            Port::free()
-        });
+        let tls_port = self.certificates.as_ref().map(|_| Port::free());
         let mut redis =
             Redis { process: None, options: self, port: Port::free(), tls_port, folder };
         redis.restart();
@@ -125,7 +123,11 @@ impl Redis {
 
     /// The host and port in [`Redis::url`].
     pub fn address(&self) -> String {
-        format!("127.0.0.1:{}", self.tls_port.as_ref().unwrap_or(&self.port))
+        format!("127.0.0.1:{}", self.public_port())
+    }
+
+    pub(crate) fn public_port(&self) -> &Port {
+        self.tls_port.as_ref().unwrap_or(&self.port)
     }
 
     /// The port that takes connections without TLS.
@@ -135,7 +137,8 @@ impl Redis {
 
     /// The PEM certificate that signed a TLS server's.
     pub fn root_certificate(&self) -> Vec<u8> {
-        fs::read(self.folder.path().join("root.crt")).expect("a server started with tls()")
+        let folder = self.options.certificates.as_ref().expect("a server started with tls()");
+        fs::read(folder.path().join("root.crt")).expect("the root certificate")
     }
 
     /// Ends the server with `SIGKILL`. Its port stays reserved.
@@ -226,9 +229,12 @@ impl Redis {
         if self.options.flavour != Flavour::Sentinel {
             lines.push("save \"\"\nrepl-diskless-sync-delay 0".to_owned());
         }
-        if let Some(port) = &self.tls_port {
-            lines.push(format!("tls-port {port}\ntls-auth-clients no"));
-            lines.push("tls-cert-file server.crt\ntls-key-file server.key".to_owned());
+        if let (Some(port), Some(folder)) = (&self.tls_port, &self.options.certificates) {
+            let folder = folder.path().display();
+            lines.push(format!("tls-port {port}\ntls-ca-cert-file '{folder}/root.crt'"));
+            lines.push(format!("tls-cert-file '{folder}/server.crt'"));
+            lines.push(format!("tls-key-file '{folder}/server.key'"));
+            lines.push("tls-auth-clients no\ntls-cluster yes\ntls-replication yes".to_owned());
         }
         lines.extend_from_slice(&self.options.config);
         lines.join("\n") + "\n"

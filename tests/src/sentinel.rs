@@ -1,6 +1,6 @@
 //! A master, its replica, and the sentinel that watches them.
 
-use crate::{Redis, eventually_blocking};
+use crate::{Redis, RedisOptions, eventually_blocking};
 
 const NAME: &str = "main";
 
@@ -15,18 +15,30 @@ pub struct Sentinel {
 impl Sentinel {
     /// Starts all three, and returns once the replica is in step.
     pub fn start() -> Self {
-        let master = Redis::start();
-        let port = master.port();
-        let replica = Redis::options().config(format!("replicaof 127.0.0.1 {port}")).start();
+        Self::start_with(&Redis::options())
+    }
+
+    /// Starts all three with these options.
+    pub fn start_with(options: &RedisOptions) -> Self {
+        let password = options.password.as_deref().unwrap_or_default();
+        let master = options.clone().config(format!("masterauth '{password}'")).start();
+        let port = master.public_port();
+        let replica = options
+            .clone()
+            .config(format!("masterauth '{password}'"))
+            .config(format!("replicaof 127.0.0.1 {port}"))
+            .start();
         // A sentinel asks for replicas when it starts, and then only every ten seconds.
         eventually_blocking("the replica is in step", || {
             replica.info("master_link_status").as_deref() == Some("up")
         });
-        let sentinel = Redis::options()
+        let sentinel = options
+            .clone()
             .sentinel()
             .config(format!("sentinel monitor {NAME} 127.0.0.1 {port} 1"))
             .config(format!("sentinel down-after-milliseconds {NAME} 3000"))
             .config(format!("sentinel failover-timeout {NAME} 10000"))
+            .config(format!("sentinel auth-pass {NAME} '{password}'"))
             .start();
         eventually_blocking("the sentinel knows the replica", || {
             sentinel.info("master0").is_some_and(|master| master.contains("slaves=1"))
@@ -34,7 +46,7 @@ impl Sentinel {
         Self { sentinel, master, replica }
     }
 
-    /// The URL to give a cache.
+    /// The URL to give a cache. It says nothing of a password or TLS.
     pub fn url(&self) -> String {
         format!("redis+sentinel://{}/{NAME}", self.sentinel.address())
     }

@@ -1,0 +1,15 @@
+//! Several caches as the nodes of a fleet, on real servers, through the public API.
+
+mod rig;
+
+mod access;
+mod budget;
+mod cold;
+mod cost;
+mod failures;
+mod format;
+mod leases;
+mod outcomes;
+mod purges;
+mod topologies;
+mod values;
