@@ -30,3 +30,11 @@ pub use self::wait::{eventually, eventually_blocking};
 #[cfg(doctest)]
 #[doc = include_str!("../../docs/fleet.md")]
 mod fleet_page {}
+
+#[cfg(doctest)]
+#[doc = include_str!("../../docs/disk.md")]
+mod disk_page {}
+
+#[cfg(doctest)]
+#[doc = include_str!("../../docs/operating.md")]
+mod operating_page {}

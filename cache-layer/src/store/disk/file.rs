@@ -73,6 +73,10 @@ impl OwnFile {
         }
     }
 
+    pub(super) fn unlock(&self) -> io::Result<()> {
+        self.0.unlock()
+    }
+
     /// Readies the locked file for use, emptying it if what it holds cannot be trusted.
     pub(super) fn prepare(&self, limit: u64, now: Millis) -> io::Result<Region> {
         let header = self.header()?;
@@ -124,7 +128,7 @@ fn distrust(header: &[u8], limit: u64, now: Millis) -> Option<&'static str> {
     };
     match () {
         () if *format != FORMAT => Some("it has the format of another release"),
-        () if *missed_purge != 0 => Some("it missed a purge while it was locked"),
+        () if *missed_purge != 0 => Some("it missed a purge"),
         () if u64::from_le_bytes(*old_limit) > limit => Some("its size limit was lowered"),
         () if Millis::from_le_bytes(*time) > now + CLOCK_SLACK => {
             Some("the clock went backwards, so the age of its entries is unknown")

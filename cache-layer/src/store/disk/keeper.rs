@@ -30,7 +30,7 @@ pub(super) struct Keeper {
     failure: OnceLock<String>,
 }
 
-/// A cache that finds the file locked cannot log its purges, and marks the file instead.
+/// A cache that found the file locked, or has closed it, cannot log its purges. It marks the file.
 #[derive(Default)]
 struct Outsider {
     file: Option<OwnFile>,
@@ -83,7 +83,7 @@ impl Keeper {
         opened.map_err(|cause| self.fail(&mut held, &cause))
     }
 
-    /// Costs one write to the page cache if the file is another cache's, and nothing otherwise.
+    /// Costs one write to the page cache for an outsider, and nothing otherwise.
     pub(super) fn note_purge(&self) {
         self.update_outsider(|outsider| outsider.has_purged = true);
     }
@@ -135,7 +135,8 @@ impl Keeper {
         let mut file = self.file.lock();
         self.drop_database();
         if let Some(file) = file.take() {
-            let _ = file.note_time(self.now());
+            let _ = file.note_time(self.now()).and(file.unlock());
+            *self.outsider.lock() = Outsider { file: Some(file), has_purged: false };
         }
         let _ = self.failure.set("it has been closed".into());
     }

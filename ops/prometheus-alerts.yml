@@ -1,0 +1,58 @@
+# Alerts for cache-layer. Name this file under `rule_files` in prometheus.yml.
+groups:
+  - name: cache-layer
+    rules:
+      - alert: CacheBreakerOpen
+        expr: max by (job, route) (cache_layer_breaker_open) == 1
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: "The breaker of {{ $labels.route }} is open: check the origin."
+
+      - alert: CacheShedsRequests
+        expr: |
+          sum by (job, route) (rate(cache_layer_requests_total{outcome="shed"}[5m]))
+            / sum by (job, route) (rate(cache_layer_requests_total[5m])) > 0.01
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: "The guard answers {{ $value | humanizePercentage }} of {{ $labels.route }} with 503."
+
+      - alert: CacheLoadsFail
+        expr: |
+          sum by (job, route) (rate(cache_layer_failed_loads_total[5m]))
+            / sum by (job, route) (rate(cache_layer_loads_total[5m])) > 0.1
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $value | humanizePercentage }} of the loads of {{ $labels.route }} fail. Stale entries may hide it from clients."
+
+      - alert: CacheOriginSaturated
+        expr: sum by (job, instance) (cache_layer_origin_queued) > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "Loads on {{ $labels.instance }} keep waiting for the origin limit."
+
+      - alert: CacheSecondTierAway
+        expr: cache_layer_second_tier_up == 0
+        for: 2m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} caches without Redis or its disk. Its log has the cause."
+
+      - alert: CachePurgesUndelivered
+        expr: cache_layer_queued_purges > 0 and cache_layer_second_tier_up == 0
+        for: 2m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} holds purges that no other node has heard. A restart would lose them."
+
+      - alert: CacheMostlyBypassed
+        expr: |
+          sum by (job, route) (rate(cache_layer_requests_total{outcome=~"bypass|pass", reason!="method"}[15m]))
+            / (sum by (job, route) (rate(cache_layer_requests_total[15m])) > 1) > 0.9
+        for: 15m
+        labels: {severity: info}
+        annotations:
+          summary: "Almost nothing of {{ $labels.route }} is cached. The `reason` label says why."

@@ -1,0 +1,11 @@
+//! Running a cache: the disk store, metrics, tracing and the admin router.
+
+mod admin;
+mod advice;
+mod browser;
+mod counts;
+mod disk;
+mod disk_faults;
+mod metrics;
+mod page;
+mod site;
