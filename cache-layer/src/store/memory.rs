@@ -67,7 +67,11 @@ impl Memory {
             return self.remove(&key);
         }
         self.pin(&key, &entry);
-        self.entries.insert(key, entry);
+        let mut displaced = Default::default();
+        self.entries.insert_with_lifecycle(key.clone(), entry, &mut displaced);
+        // The entry that this one replaces is among them, and was not evicted.
+        let evicted = displaced.iter().filter(|(other, _)| *other != key).count();
+        self.keeper.0.evictions.fetch_add(evicted as u64, Relaxed);
     }
 
     /// Stores a variant and lists it under its base. When the list is full, the least popular makes
@@ -195,7 +199,7 @@ impl Weighter<Key, Arc<Entry>> for Scale {
     }
 }
 
-/// Keeps pinned entries from eviction, and counts the others.
+/// Keeps pinned entries from eviction.
 #[derive(Clone, Default)]
 struct Keeper(Arc<Kept>);
 
@@ -220,14 +224,13 @@ impl Pins {
 
 impl Lifecycle<Key, Arc<Entry>> for Keeper {
     /// Evicted entries, which are freed after the shard's lock is released.
-    type RequestState = smallvec::SmallVec<[Arc<Entry>; 2]>;
+    type RequestState = smallvec::SmallVec<[(Key, Arc<Entry>); 2]>;
 
     fn is_pinned(&self, key: &Key, entry: &Arc<Entry>) -> bool {
         entry.life.is_pinned() && self.0.pins.lock().keys.contains_key(key)
     }
 
-    fn on_evict(&self, evicted: &mut Self::RequestState, _: Key, entry: Arc<Entry>) {
-        self.0.evictions.fetch_add(1, Relaxed);
-        evicted.push(entry);
+    fn on_evict(&self, evicted: &mut Self::RequestState, key: Key, entry: Arc<Entry>) {
+        evicted.push((key, entry));
     }
 }

@@ -18,7 +18,7 @@ use tracing::{Instrument, Span};
 use tracing_subscriber::Registry;
 use tracing_subscriber::registry::LookupSpan;
 
-use crate::site::{HOUR, fetch};
+use crate::site::{HOUR, Site, fetch};
 
 #[tokio::test(flavor = "multi_thread", worker_threads = 4)]
 async fn each_request_has_one_outcome_under_concurrency_and_hang_ups() {
@@ -73,6 +73,21 @@ async fn each_request_has_one_outcome_under_concurrency_and_hang_ups() {
     for outcome in ["hit", "miss", "coalesced", "pass", "bypass", "failed", "cancelled"] {
         assert!(route.count(outcome) > 0, "no request was {outcome}: {route:?}");
     }
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_eviction_is_counted_and_a_reload_is_not_one() {
+    let site = Site::new(Cache::builder().memory(16 << 10), Policy::ttl(HOUR), "");
+    for _ in 0..3 {
+        tokio::time::advance(HOUR).await;
+        site.item(0).await;
+    }
+    assert_eq!((site.loads(), site.cache.stats().evictions()), (3, 0));
+    for id in 1..100 {
+        site.item(id).await;
+    }
+    let stats = site.cache.stats();
+    assert!(stats.evictions() > 0 && stats.evictions() + stats.entries() as u64 == 100);
 }
 
 /// The names of the current span and its ancestors.

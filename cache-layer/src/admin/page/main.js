@@ -19,6 +19,7 @@ const TOKEN_KEY = `cache-layer ${BASE}`;
 const POLL_MS = 1000;
 /** Listing the hottest keys visits every entry, so it is done less often. */
 const POLLS_PER_LISTING = 5;
+const HOTTEST_SHOWN = 10;
 /** The outcomes that each colour of a route's bar stands for. */
 const BANDS = {
   hit: ["hit"],
@@ -213,7 +214,9 @@ onSubmit("explain", () => report("explanation", async () => {
   }
   if (entry_count > 3) lines.push(element("p", "quiet", `And ${count(entry_count - 3)} more entries.`));
   if (last) {
-    const text = `A request went uncached ${duration(last.age_ms / 1000)} ago: ${last.cause}. ${last.remedy}`;
+    const when = `${duration(last.age_ms / 1000)} ago`;
+    // With no entries, the verdict has named the cause.
+    const text = `${entry_count ? `A request went uncached ${when}: ${last.cause}` : `That was ${when}`}. ${last.remedy}`;
     lines.push(element("p", "quiet", ...prose(text)));
   }
   return lines;
@@ -243,7 +246,9 @@ async function poll(round) {
     main.hidden = false;
     showOverview(overview);
     setBadge("link", "good", "live");
-    if (round % POLLS_PER_LISTING === 0) setRows("hottest", (await ask("hottest")).map(entryRow), "No hits yet.");
+    if (round % POLLS_PER_LISTING === 0) {
+      setRows("hottest", (await ask("hottest")).slice(0, HOTTEST_SHOWN).map(entryRow), "No hits yet.");
+    }
   } catch (error) {
     if (error instanceof Refused) {
       byId("login-fault").textContent = sessionStorage.getItem(TOKEN_KEY) === null ? "" : "That is not the token.";
