@@ -10,8 +10,11 @@ use crate::engine::{Draft, Loaded};
 use crate::model::{Failure, KeyBuf, MAX_TAGS, Tag, Value};
 use crate::policy::Spec;
 
-/// MessagePack's `nil`, which is how `None` encodes.
-const NIL: [u8; 1] = [0xc0];
+/// MessagePack's `nil`.
+const NIL: u8 = 0xc0;
+
+/// How `None` encodes.
+const NONE: [u8; 2] = [NIL, 0];
 
 /// The code that tells other nodes that a loader returned an error.
 const LOADER_FAILED: u16 = 500;
@@ -35,15 +38,28 @@ impl<T: Storable> Value for Typed<T> {
     }
 
     fn encode(&self, out: &mut Vec<u8>) {
-        // Whatever a failure leaves behind does not decode, and so is a miss.
-        let _ = rmp_serde::encode::write_named(out, &self.value);
+        // After a failure there are no bytes, which do not decode, and so are a miss.
+        out.extend(encode(&self.value).unwrap_or_default());
     }
+}
+
+/// MessagePack writes `None`, `()`, `Some(())` and `Some(None)` alike. So `nil` is followed by the
+/// value in postcard, which tells them apart.
+fn encode<T: Serialize>(value: &T) -> Result<Vec<u8>, rmp_serde::encode::Error> {
+    let mut bytes = rmp_serde::to_vec_named(value)?;
+    if bytes == [NIL] {
+        bytes.extend(postcard::to_allocvec(value).unwrap_or_default());
+    }
+    Ok(bytes)
 }
 
 /// serde forgives fields that have come or gone. Encoding the value again shows whether any did.
 pub(super) fn decode<T: Storable>(bytes: &[u8]) -> Option<Box<dyn Value>> {
-    let value: T = rmp_serde::from_slice(bytes).ok()?;
-    let encoded_length = rmp_serde::to_vec_named(&value).ok()?.len();
+    let value: T = match bytes {
+        [NIL, rest @ ..] if let Ok(value) = postcard::from_bytes(rest) => value,
+        _ => rmp_serde::from_slice(bytes).ok()?,
+    };
+    let encoded_length = encode(&value).ok()?.len();
     (encoded_length == bytes.len()).then(|| Box::new(Typed { value, encoded_length }) as _)
 }
 
@@ -61,7 +77,7 @@ pub(super) fn tag(key: &str) -> Tag {
 }
 
 pub(super) fn draft<T: Storable>(value: T, own_tag: Tag, spec: &Spec) -> Draft {
-    let encoded = rmp_serde::to_vec_named(&value);
+    let encoded = encode(&value);
     let mut tags: Vec<Tag> = spec.tags.iter().map(|tag| Tag::named(tag)).chain([own_tag]).collect();
     let life = match &encoded {
         Ok(_) if tags.len() > MAX_TAGS => {
@@ -69,7 +85,7 @@ pub(super) fn draft<T: Storable>(value: T, own_tag: Tag, spec: &Spec) -> Draft {
             tags = vec![own_tag];
             Default::default()
         }
-        Ok(bytes) if *bytes == NIL => spec.negative_lifetimes(),
+        Ok(bytes) if *bytes == NONE => spec.negative_lifetimes(),
         Ok(_) => spec.lifetimes(spec.ttl.unwrap_or(0)),
         Err(error) => {
             tracing::warn!(%error, "a value of type {} cannot be serialized, so it is not cached", std::any::type_name::<T>());
