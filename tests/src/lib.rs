@@ -38,3 +38,7 @@ mod disk_page {}
 #[cfg(doctest)]
 #[doc = include_str!("../../docs/operating.md")]
 mod operating_page {}
+
+#[cfg(doctest)]
+#[doc = include_str!("../../docs/configuration.md")]
+mod configuration_page {}

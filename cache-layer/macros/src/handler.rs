@@ -106,7 +106,7 @@ impl Handler {
 
     /// Awaits the original function, and makes a response of its result.
     pub(crate) fn call(&self) -> TokenStream {
-        let (name, signature) = (uncached_name(&self.function), &self.function.sig);
+        let (mut name, signature) = (uncached_name(&self.function), &self.function.sig);
         let generics = signature.generics.params.iter().filter_map(|parameter| match parameter {
             GenericParam::Type(parameter) => Some(&parameter.ident),
             GenericParam::Const(parameter) => Some(&parameter.ident),
@@ -118,11 +118,13 @@ impl Handler {
             ReturnType::Type(_, output) => output.span(),
             ReturnType::Default => name.span(),
         };
-        let result = Ident::new("result", Span::mixed_site().located_at(span));
-        let response = quote_spanned! {span=>
-            ::cache_layer::__private::IntoResponse::into_response(#result)
-        };
-        quote!({ let #result = #name::<#(#generics),*>(#(#passed),*).await; #response })
+        // So that a result which is no response is reported at the return type.
+        name.set_span(name.span().located_at(span));
+        quote_spanned! {span=>
+            ::cache_layer::__private::IntoResponse::into_response(
+                #name::<#(#generics),*>(#(#passed),*).await
+            )
+        }
     }
 }
 

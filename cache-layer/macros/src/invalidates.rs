@@ -38,7 +38,7 @@ pub(crate) fn wrap(settings: TokenStream, handler: &Handler) -> Result<TokenStre
         async fn #name #generics(#write: ::cache_layer::__private::Write, #(#arguments),*)
             -> ::cache_layer::__private::Response
         #clause {
-            #write.run(&[#(#hard),*], &[#(#soft),*], async move #original).await
+            #write.run(&[#(#hard),*], &[#(#soft),*], async move { #original }).await
         }
     })
 }

@@ -41,7 +41,7 @@ impl Policies {
     ///
     /// # Errors
     ///
-    /// If the file cannot be read, a setting is unknown or malformed, or two patterns conflict.
+    /// If the file cannot be read or has no route, a setting is unknown or malformed, or two patterns conflict.
     pub fn from_file(path: impl AsRef<Path>) -> Result<Self, PoliciesError> {
         let path = path.as_ref();
         std::fs::read_to_string(path)
@@ -103,6 +103,10 @@ impl FromStr for Policies {
         };
         let routes: BTreeMap<Spanned<String>, Settings> = toml::from_str(text)
             .map_err(|error| fault(error.span().map(|span| span.start), error.message().into()))?;
+        if routes.is_empty() {
+            // More likely a file cut short than a wish to leave the origin unprotected.
+            return Err(fault(None, "there is no route, such as `[\"/products/{id}\"]`".into()));
+        }
         // In the file's order, so that a conflict is laid at the later pattern.
         let mut routes = Vec::from_iter(routes);
         routes.sort_by_key(|(pattern, _)| pattern.span().start);

@@ -1,0 +1,269 @@
+//! Every setting, in its three spellings. A body is the number of the origin's call that made it.
+
+use std::num::NonZeroUsize;
+
+use cache_layer::{Policy, cached};
+use futures_util::future::{join, join_all};
+use http::{HeaderName, StatusCode};
+use tokio::time::Instant;
+
+use crate::client::{seconds, wait};
+
+fn thirty_seconds() -> Policy {
+    Policy::ttl(seconds(30))
+}
+
+super::cases! {
+    an_entry_lasts_for_its_ttl:
+    #[cached(ttl = "30s")], thirty_seconds(), r#"ttl = "30s""#,
+    |site| {
+        site.get("/items/1").await.is("1", "stored; ttl=30");
+        site.get("/items/2").await.is("2", "stored");
+        wait(29).await;
+        site.get("/items/1").await.is("1", "hit");
+        wait(2).await;
+        site.get("/items/1").await.is("3", "stored");
+        assert_eq!(site.cache.stats().route("/items/{id}").unwrap().count("hit"), 1);
+    }
+
+    simultaneous_misses_share_one_load:
+    #[cached(ttl = "30s")], thirty_seconds(), r#"ttl = "30s""#,
+    |site| {
+        site.origin.desk().delay = seconds(1);
+        let replies = join_all((0..50).map(|_| site.get("/items/1"))).await;
+        assert!(replies.iter().all(|reply| reply.body == "1"));
+    }
+
+    without_single_flight_each_miss_loads:
+    #[cached(ttl = "30s", single_flight = false)],
+    thirty_seconds().single_flight(false),
+    "ttl = '30s'\nsingle_flight = false",
+    |site| {
+        site.origin.desk().delay = seconds(1);
+        join_all((0..5).map(|_| site.get("/items/1"))).await;
+        assert_eq!(site.origin.calls(), 5);
+    }
+
+    a_stale_entry_is_served_while_it_refreshes:
+    #[cached(ttl = "30s", stale = "5m")],
+    thirty_seconds().stale_while_revalidate(seconds(300)),
+    "ttl = '30s'\nstale = '5m'",
+    |site| {
+        site.get("/items/1").await;
+        wait(329).await;
+        site.get("/items/1").await.is("1", "detail=stale");
+        wait(1).await;
+        site.get("/items/1").await.is("2", "hit");
+        wait(331).await;
+        site.get("/items/1").await.is("3", "stored");
+    }
+
+    a_stale_entry_stands_in_for_a_failure:
+    #[cached(ttl = "30s", stale_if_error = "1h")],
+    thirty_seconds().stale_if_error(seconds(3600)),
+    "ttl = '30s'\nstale_if_error = '1h'",
+    |site| {
+        site.get("/items/1").await;
+        site.origin.desk().status = StatusCode::BAD_GATEWAY;
+        wait(3600).await;
+        site.get("/items/1").await.is("1", "stale-if-error");
+        wait(31).await;
+        assert_eq!(site.get("/items/1").await.status, 502);
+    }
+
+    a_404_lasts_for_the_negative_ttl:
+    #[cached(ttl = "30s", negative_ttl = "12s")],
+    thirty_seconds().negative_ttl(seconds(12)),
+    "ttl = '30s'\nnegative_ttl = '12s'",
+    |site| {
+        site.origin.desk().status = StatusCode::NOT_FOUND;
+        site.get("/items/1").await.is("1", "stored; ttl=12");
+    }
+
+    a_pinned_entry_never_expires:
+    #[cached(pinned)], Policy::pinned(), "pinned = true",
+    |site| {
+        site.get("/items/1").await;
+        wait(4_000).await;
+        assert_eq!(site.get("/items/1").await.body, "1");
+    }
+
+    an_http_policy_obeys_the_targeted_field:
+    #[cached(http, targeted_fields("CDN-Cache-Control"))],
+    Policy::http().targeted_field(HeaderName::from_static("cdn-cache-control")),
+    "http = true\ntargeted_fields = ['CDN-Cache-Control']",
+    |site| {
+        site.origin.desk().headers =
+            vec![("cache-control", "max-age=5"), ("cdn-cache-control", "max-age=60")];
+        site.get("/items/1").await.is("1", "stored; ttl=60");
+    }
+
+    an_entry_in_use_is_refreshed_ahead:
+    #[cached(ttl = "30s", refresh_ahead = "10s")],
+    thirty_seconds().refresh_ahead(seconds(10)),
+    "ttl = '30s'\nrefresh_ahead = '10s'",
+    |site| {
+        site.get("/items/1").await;
+        site.get("/items/1").await;
+        wait(18).await;
+        assert_eq!(site.origin.calls(), 1);
+        wait(4).await;
+        assert_eq!(site.origin.calls(), 2);
+    }
+
+    the_lead_of_a_refresh_can_be_automatic:
+    #[cached(ttl = "30s", refresh_ahead = "auto")],
+    thirty_seconds().refresh_ahead_auto(),
+    "ttl = '30s'\nrefresh_ahead = 'auto'",
+    |site| {
+        for _ in 0..15 {
+            site.get("/items/1").await;
+            wait(1).await;
+        }
+        assert_eq!(site.origin.calls(), 1);
+        wait(16).await;
+        assert_eq!(site.origin.calls(), 2);
+    }
+
+    early_refresh_and_jitter_can_be_turned_off:
+    #[cached(ttl = "1h", early_refresh = false, jitter = false)],
+    Policy::ttl(seconds(3600)).early_refresh(false).jitter(false),
+    "ttl = '1h'\nearly_refresh = false\njitter = false",
+    Cache.jitter(0.5).early_refresh_beta(1000.0),
+    |site| {
+        site.origin.desk().delay = seconds(5);
+        site.get("/items/1").await;
+        wait(3590).await;
+        site.get("/items/1").await.is("1", "hit");
+        wait(1).await;
+        assert_eq!(site.origin.calls(), 1);
+    }
+
+    credentials_bypass_by_default:
+    #[cached(ttl = "30s", public = false)], thirty_seconds(), "ttl = '30s'\npublic = false",
+    |site| {
+        site.get("/items/1").await;
+        site.get_with("/items/1", &[("authorization", "ann")]).await.is("2", "credentials");
+        assert_eq!(site.origin.desk().last_headers["authorization"], "ann");
+        site.get("/items/1").await.is("1", "hit");
+    }
+
+    a_public_handler_never_sees_credentials:
+    #[cached(ttl = "30s", public)], thirty_seconds().public(), "ttl = '30s'\npublic = true",
+    |site| {
+        site.get_with("/items/1", &[("authorization", "ann"), ("cookie", "id=ann")]).await;
+        assert!(site.origin.desk().last_headers.is_empty());
+        site.get_with("/items/1", &[("authorization", "bob")]).await.is("1", "hit");
+    }
+
+    a_private_cache_keeps_tokens_apart:
+    #[cached(ttl = "30s", private)], thirty_seconds().private(), "ttl = '30s'\nprivate = true",
+    |site| {
+        site.get_with("/items/1", &[("authorization", "ann")]).await.is("1", "stored");
+        site.get_with("/items/1", &[("authorization", "bob")]).await.is("2", "stored");
+        site.get_with("/items/1", &[("authorization", "ann")]).await.is("1", "hit");
+    }
+
+    chosen_headers_are_in_the_key:
+    #[cached(ttl = "30s", key_headers("X-Tenant"))],
+    thirty_seconds().key_header(HeaderName::from_static("x-tenant")),
+    "ttl = '30s'\nkey_headers = ['X-Tenant']",
+    |site| {
+        site.get_with("/items/1", &[("x-tenant", "a")]).await.is("1", "stored");
+        site.get_with("/items/1", &[("x-tenant", "")]).await.is("2", "stored");
+        site.get("/items/1").await.is("3", "stored");
+        site.get_with("/items/1", &[("x-tenant", "a"), ("x-other", "b")]).await.is("1", "hit");
+    }
+
+    a_chosen_cookie_is_in_the_key_and_the_only_one_seen:
+    #[cached(ttl = "30s", public, key_cookies("lang"))],
+    thirty_seconds().public().key_cookie("lang"),
+    "ttl = '30s'\npublic = true\nkey_cookies = ['lang']",
+    |site| {
+        site.get_with("/items/1", &[("cookie", "id=ann; lang=de")]).await.is("1", "stored");
+        assert_eq!(site.origin.desk().last_headers["cookie"], "lang=de");
+        site.get_with("/items/1", &[("cookie", "lang=de; id=bob")]).await.is("1", "hit");
+        site.get_with("/items/1", &[("cookie", "lang=fr; id=ann")]).await.is("2", "stored");
+    }
+
+    the_query_is_sorted_and_thinned_for_key_and_handler:
+    #[cached(ttl = "30s", sort_query, ignore_query("utm_*", "ref"))],
+    thirty_seconds().sort_query().ignore_query("utm_*").ignore_query("ref"),
+    "ttl = '30s'\nsort_query = true\nignore_query = ['utm_*', 'ref']",
+    |site| {
+        site.get("/items/1?b=2&utm_source=mail&a=1&ref=x").await.is("1", "stored");
+        assert_eq!(site.origin.desk().last_uri, "/items/1?a=1&b=2");
+        site.get("/items/1?a=1&b=2").await.is("1", "hit");
+        site.get("/items/1?a=1&b=2&reference=x").await.is("2", "stored");
+    }
+
+    tags_take_decoded_path_and_query_parameters:
+    #[cached(ttl = "30s", tags("items", "item:{id}", "lang:{lang}"))],
+    thirty_seconds().tag("items").tag_template("item:{id}").tag_template("lang:{lang}"),
+    "ttl = '30s'\ntags = ['items', 'item:{id}', 'lang:{lang}']",
+    |site| {
+        let uris = ["/items/caf%C3%A9+?id=2", "/items/2?lang=de+CH"];
+        let mut bodies = Vec::new();
+        for tag in ["none", "item:café+", "item:2", "lang:de CH", "items"] {
+            site.cache.invalidate_tag(tag).await;
+            bodies.push(site.get(uris[0]).await.body + &site.get(uris[1]).await.body);
+        }
+        assert_eq!(bodies, ["12", "32", "34", "35", "67"]);
+    }
+
+    a_scope_keeps_two_routers_apart:
+    #[cached(ttl = "30s", scope = "a")], thirty_seconds().scope("a"), "ttl = '30s'\nscope = 'a'",
+    |site| {
+        site.get("/items/1").await;
+        for (scope, body) in [("a", "1"), ("", "other")] {
+            let layer = site.cache.layer(thirty_seconds().scope(scope));
+            let other = axum::Router::new().fallback("other").layer(layer);
+            assert_eq!(crate::client::get(&other, "/items/1").await.body, body);
+        }
+    }
+
+    a_named_route_has_its_own_limit:
+    #[cached(ttl = "30s", name = "reports", origin_limit = 1)],
+    thirty_seconds().name("reports").origin_limit(NonZeroUsize::MIN),
+    "ttl = '30s'\nname = 'reports'\norigin_limit = 1",
+    |site| {
+        site.origin.desk().delay = seconds(1);
+        let start = Instant::now();
+        join(site.get("/items/1"), site.get("/items/2")).await;
+        assert_eq!(start.elapsed().as_secs(), 2);
+        assert_eq!(site.cache.stats().route("reports").unwrap().loads(), 2);
+    }
+
+    lifetimes_can_be_advertised:
+    #[cached(ttl = "1m 30s", advertise)],
+    Policy::ttl(seconds(90)).advertise(),
+    "ttl = '1m 30s'\nadvertise = true",
+    |site| {
+        assert!(site.get("/items/1").await.header("cache-control").contains("max-age=90"));
+    }
+
+    a_request_can_be_allowed_to_demand_a_load:
+    #[cached(ttl = "30s", request_directives)],
+    thirty_seconds().request_directives(),
+    "ttl = '30s'\nrequest_directives = true",
+    |site| {
+        site.get("/items/1").await;
+        wait(2).await;
+        site.get_with("/items/1", &[("cache-control", "no-cache")]).await.is("2", "fwd=request");
+    }
+
+    a_matching_etag_gets_304:
+    #[cached(ttl = "30s")], thirty_seconds(), r#"ttl = "30s""#,
+    |site| {
+        let tag = site.get("/items/1").await.header("etag");
+        assert_eq!(site.get_with("/items/1", &[("if-none-match", &tag)]).await.status, 304);
+    }
+
+    a_response_that_sets_a_cookie_is_not_shared:
+    #[cached(ttl = "30s", public)], thirty_seconds().public(), "ttl = '30s'\npublic = true",
+    |site| {
+        site.origin.desk().headers = vec![("set-cookie", "id=ann")];
+        site.get("/items/1").await.is("1", "set-cookie");
+        site.get("/items/1").await.is("2", "set-cookie");
+    }
+}

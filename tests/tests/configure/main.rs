@@ -1,0 +1,12 @@
+//! The three ways to configure a route, and values below the handler.
+
+mod agreement;
+mod attribute;
+mod batch;
+mod builder;
+mod client;
+mod compile_errors;
+mod file;
+mod invalidates;
+mod origin;
+mod values;

@@ -1,0 +1,4 @@
+// Compiles only if the two libraries go together.
+
+#[cache_layer::cached(ttl = "30s")]
+pub async fn product(_: axum::extract::Path<u64>) {}
