@@ -1,0 +1,1 @@
+INSERT INTO customers (name, token_hash) VALUES ($1, $2) RETURNING id;

@@ -1,0 +1,1 @@
+SELECT id, name FROM customers WHERE token_hash = $1;

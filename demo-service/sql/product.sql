@@ -1,0 +1,1 @@
+SELECT id, name, category, price_cents, stock FROM products WHERE id = $1;

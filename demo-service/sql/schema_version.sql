@@ -1,0 +1,1 @@
+SELECT version FROM shop_schema;

@@ -1,0 +1,3 @@
+CREATE INDEX orders_by_customer ON orders (customer_id);
+
+ANALYZE;

@@ -1,0 +1,132 @@
+//! The origin: the shop's database, on SQLite or PostgreSQL. Nothing here knows of caching.
+
+/// The text of a file under `sql/`.
+macro_rules! sql {
+    ($name:literal) => {
+        include_str!(concat!(env!("CARGO_MANIFEST_DIR"), "/sql/", $name, ".sql"))
+    };
+}
+
+pub mod customers;
+pub mod orders;
+pub mod products;
+mod seed;
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use anyhow::{Context, bail};
+use serde::{Deserialize, Serialize};
+use sqlx::any::AnyPoolOptions;
+use sqlx::{AnyConnection, AnyPool, Connection};
+
+/// The size of the connection pool.
+pub const CONNECTIONS: u32 = 8;
+
+#[derive(Clone, clap::Args)]
+#[group(id = "db")]
+pub struct Options {
+    /// The database: sqlite:PATH or postgres://USER:PASSWORD@HOST/NAME
+    #[arg(long, value_name = "URL", default_value = "sqlite:shop.db")]
+    pub database: String,
+    /// How many orders an empty database is seeded with
+    #[arg(long, value_name = "N", default_value_t = 220_000)]
+    #[arg(value_parser = clap::value_parser!(i64).range(1..=10_000_000))]
+    pub orders: i64,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Dialect {
+    Sqlite,
+    Postgres,
+}
+
+impl Dialect {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Sqlite => "SQLite",
+            Self::Postgres => "PostgreSQL",
+        }
+    }
+}
+
+/// What this process has asked of the database.
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub struct Usage {
+    pub top_products_queries: u64,
+    pub busy_connections: u32,
+}
+
+#[derive(Clone)]
+pub struct Db {
+    pool: AnyPool,
+    dialect: Dialect,
+    top_products_queries: Arc<AtomicU64>,
+}
+
+impl Db {
+    /// Connects, and seeds the database if it is empty.
+    pub async fn open(options: &Options) -> anyhow::Result<Self> {
+        sqlx::any::install_default_drivers();
+        let (dialect, url) = locate(&options.database)?;
+
+        // A pool would retry a refused connection for half a minute, and then hide the cause.
+        let mut connection = AnyConnection::connect(&url)
+            .await
+            .with_context(|| format!("cannot connect to the {} database", dialect.name()))?;
+        seed::ensure(&mut connection, dialect, options.orders).await?;
+        connection.close().await?;
+
+        let pool = AnyPoolOptions::new()
+            .max_connections(CONNECTIONS)
+            .after_connect(move |connection, _| {
+                Box::pin(async move {
+                    if dialect == Dialect::Postgres {
+                        sqlx::raw_sql(sql!("postgres/session")).execute(connection).await?;
+                    }
+                    Ok(())
+                })
+            })
+            .connect(&url)
+            .await?;
+        Ok(Self { pool, dialect, top_products_queries: Arc::default() })
+    }
+
+    pub fn dialect(&self) -> Dialect {
+        self.dialect
+    }
+
+    pub fn usage(&self) -> Usage {
+        Usage {
+            top_products_queries: self.top_products_queries.load(Ordering::Relaxed),
+            busy_connections: self.pool.size().saturating_sub(self.pool.num_idle() as u32),
+        }
+    }
+
+    /// The id of a PostgreSQL process that serves this pool.
+    pub async fn backend_pid(&self) -> sqlx::Result<i32> {
+        sqlx::query_scalar(sql!("postgres/backend_pid")).fetch_one(&self.pool).await
+    }
+
+    /// Waits for running queries, then disconnects.
+    pub async fn close(&self) {
+        self.pool.close().await;
+    }
+}
+
+/// The dialect of `url`, and the URL to connect to. Errors leave it out, as it may hold a password.
+fn locate(url: &str) -> anyhow::Result<(Dialect, String)> {
+    match url.split_once(':') {
+        Some(("postgres" | "postgresql", _)) => Ok((Dialect::Postgres, url.to_owned())),
+        Some(("sqlite", path))
+            if matches!(path, "" | "//")
+                || path.contains(":memory:")
+                || path.contains("mode=memory") =>
+        {
+            bail!("--database needs a file, which the pool's connections can share: sqlite:shop.db")
+        }
+        Some(("sqlite", path)) if path.contains('?') => Ok((Dialect::Sqlite, url.to_owned())),
+        Some(("sqlite", _)) => Ok((Dialect::Sqlite, format!("{url}?mode=rwc"))),
+        _ => bail!("--database must start with sqlite: or postgres://"),
+    }
+}

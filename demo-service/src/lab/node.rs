@@ -1,0 +1,116 @@
+//! A shop to experiment on, in this process or in one of its own.
+
+use std::net::SocketAddr;
+use std::process::Stdio;
+use std::time::Duration;
+
+use anyhow::{Context, ensure};
+use tokio::io::{AsyncBufReadExt, BufReader};
+use tokio::process::{Child, Command};
+use tokio::time::{sleep, timeout};
+
+use super::client::{Answer, Connection};
+use crate::db::{self, Db, Usage};
+use crate::server::{self, Server};
+use crate::shop;
+
+const LOOPBACK: &str = "127.0.0.1:0";
+const PATIENCE: Duration = Duration::from_secs(120);
+
+pub struct Node {
+    pub address: SocketAddr,
+    runner: Runner,
+    uses_redis: bool,
+}
+
+enum Runner {
+    Here(Server),
+    Process(Child),
+}
+
+impl Node {
+    pub async fn in_process(db: Db, options: &shop::Options) -> anyhow::Result<Self> {
+        let server = Server::start(server::bind(LOOPBACK.parse()?)?, db, options, None)?;
+        Ok(Self {
+            address: server.address(),
+            runner: Runner::Here(server),
+            uses_redis: options.redis.is_some(),
+        })
+    }
+
+    /// Runs this program's `serve`, which is killed if the node is dropped.
+    pub async fn process(db: &db::Options, options: &shop::Options) -> anyhow::Result<Self> {
+        let mut child = Command::new(std::env::current_exe()?)
+            .args(["serve", "--listen", LOOPBACK, "--database", &db.database])
+            .args(["--strategy", &options.strategy.to_string(), "--release", &options.release])
+            .args(["--ttl", &humantime::format_duration(options.ttl).to_string()])
+            .args([
+                "--redis-deadline",
+                &humantime::format_duration(options.redis_deadline).to_string(),
+            ])
+            .args(options.redis.iter().flat_map(|url| ["--redis", url]))
+            .env("RUST_LOG", crate::LAB_LOG)
+            .stdout(Stdio::piped())
+            .kill_on_drop(true)
+            .spawn()
+            .context("cannot start a node")?;
+        let stdout = child.stdout.as_mut().context("the node has no output")?;
+        let line = BufReader::new(stdout).lines().next_line().await?.unwrap_or_default();
+        let address = line.strip_prefix(server::LISTENING).context("a node did not start")?;
+        Ok(Self {
+            address: address.parse()?,
+            runner: Runner::Process(child),
+            uses_redis: options.redis.is_some(),
+        })
+    }
+
+    /// Waits until the warm-up has stored the top list.
+    pub async fn ready(&self) -> anyhow::Result<()> {
+        self.poll("/ready", |answer| Ok(answer.status.is_success())).await?;
+        // The shop carries on without Redis, but figures from such a run would mislead.
+        let stats = Connection::open(self.address).await?.get("/stats").await?;
+        let stats: serde_json::Value = serde_json::from_slice(&stats.body)?;
+        ensure!(
+            !self.uses_redis || stats["second_tier_up"] == true,
+            "the shop cannot reach Redis; start it, or correct --redis"
+        );
+        Ok(())
+    }
+
+    /// Waits until the top list is fresh, so that a refresh behind a stale answer gets counted.
+    pub async fn refreshed(&self) -> anyhow::Result<()> {
+        self.poll(super::TOP, |answer| Ok(!answer.stale)).await.map(drop)
+    }
+
+    /// Waits until no query is running, and returns how many the node has run.
+    pub async fn drained(&self) -> anyhow::Result<u64> {
+        let usage = |answer: &Answer| serde_json::from_slice::<Usage>(&answer.body);
+        let answer = self.poll("/stats", |answer| Ok(usage(answer)?.busy_connections == 0)).await?;
+        Ok(usage(&answer)?.top_products_queries)
+    }
+
+    pub async fn stop(self) -> anyhow::Result<()> {
+        match self.runner {
+            Runner::Here(server) => server.stop().await,
+            Runner::Process(mut child) => Ok(child.kill().await?),
+        }
+    }
+
+    async fn poll(
+        &self,
+        path: &str,
+        done: impl Fn(&Answer) -> anyhow::Result<bool>,
+    ) -> anyhow::Result<Answer> {
+        let mut connection = Connection::open(self.address).await?;
+        let polling = async {
+            loop {
+                let answer = connection.get(path).await?;
+                if done(&answer)? {
+                    return Ok(answer);
+                }
+                sleep(Duration::from_millis(20)).await;
+            }
+        };
+        timeout(PATIENCE, polling).await.with_context(|| format!("gave up waiting on {path}"))?
+    }
+}

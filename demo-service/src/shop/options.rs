@@ -1,0 +1,88 @@
+//! How the shop is cached, as the command line sets it.
+
+use std::fmt;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use cache_layer::Policy;
+use clap::ValueEnum;
+use serde::Serialize;
+
+#[derive(clap::Args)]
+#[group(id = "shop")]
+pub struct Options {
+    /// Share entries, loads and purges with other shops through this Redis
+    #[arg(long, value_name = "URL")]
+    pub redis: Option<String>,
+    /// How long to wait for Redis before going on without it
+    #[arg(long, value_name = "DURATION", default_value = "150ms", value_parser = parse_duration)]
+    pub redis_deadline: Duration,
+    /// Keep entries in this file, so that a restart is warm
+    #[arg(long, value_name = "PATH", conflicts_with = "redis")]
+    pub disk: Option<PathBuf>,
+    /// Take the policies of /products/top and /products/{id} from this TOML file
+    #[arg(long, value_name = "FILE", conflicts_with_all = ["strategy", "ttl"])]
+    pub policies: Option<PathBuf>,
+    /// How the top list is cached
+    #[arg(long, value_enum, default_value_t = Strategy::Recommended)]
+    pub strategy: Strategy,
+    /// How long the top list stays fresh
+    #[arg(long, default_value = "30s", value_parser = parse_duration)]
+    pub ttl: Duration,
+    /// Shops of different releases share purges, but not entries
+    #[arg(long, value_name = "NAME", default_value = env!("CARGO_PKG_VERSION"))]
+    pub release: String,
+}
+
+pub fn parse_duration(text: &str) -> anyhow::Result<Duration> {
+    let duration = humantime::parse_duration(text)?;
+    anyhow::ensure!(!duration.is_zero(), "it must be longer than zero");
+    Ok(duration)
+}
+
+/// The ways to cache the top list. A real service wants `Recommended`; the others switch parts of
+/// it off, to show what each one buys.
+#[derive(Clone, Copy, PartialEq, Eq, ValueEnum, Serialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Strategy {
+    /// Not cached
+    None,
+    /// A plain cache with no protection
+    Ttl,
+    /// Simultaneous misses share one load
+    SingleFlight,
+    /// Single-flight, and a refresh shortly before expiry
+    Xfetch,
+    /// Single-flight, and the old entry is served during a refresh
+    Swr,
+    /// All of them, with jitter, and the old entry is served while the database is down
+    Recommended,
+}
+
+impl Strategy {
+    pub fn policy(self, ttl: Duration) -> Option<Policy> {
+        const STALE: Duration = Duration::from_mins(5);
+        let policy = Policy::ttl(ttl).public().tag("top").ignore_query("utm_*");
+        Some(match self {
+            Self::Recommended => {
+                policy.stale_while_revalidate(STALE).stale_if_error(Duration::from_hours(1))
+            }
+            Self::Swr => policy.jitter(false).early_refresh(false).stale_while_revalidate(STALE),
+            Self::Xfetch => policy.jitter(false),
+            Self::SingleFlight => policy.jitter(false).early_refresh(false),
+            Self::Ttl => policy.jitter(false).early_refresh(false).single_flight(false),
+            Self::None => return None,
+        })
+    }
+
+    /// Whether the origin limit and the breaker stand in front of the database.
+    pub fn is_guarded(self) -> bool {
+        !matches!(self, Self::None | Self::Ttl)
+    }
+}
+
+impl fmt::Display for Strategy {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.to_possible_value().ok_or(fmt::Error)?.get_name())
+    }
+}

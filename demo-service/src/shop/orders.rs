@@ -1,0 +1,87 @@
+//! Placing an order, which purges what it changed, and listing one's own.
+
+use std::collections::BTreeMap;
+
+use axum::Json;
+use axum::extract::State;
+use axum::http::StatusCode;
+use cache_layer::{Caching, cached, invalidates};
+use serde::Deserialize;
+
+use super::error::Error;
+use super::{Shop, products};
+use crate::db::customers::Customer;
+use crate::db::orders::{Order, Refusal};
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Basket {
+    lines: Vec<Line>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Line {
+    product_id: i64,
+    quantity: i64,
+}
+
+/// `POST /orders`. Stock has to be right at once, so the products get a hard purge. The top list
+/// can lag by one query, and a hard purge on every order would make its readers wait.
+#[invalidates(soft("top"))]
+pub async fn place(
+    State(shop): State<Shop>,
+    customer: Option<Customer>,
+    Json(basket): Json<Basket>,
+) -> Result<(StatusCode, Json<Order>), Error> {
+    let customer = customer.map(|customer| customer.id);
+    let quantities = basket.quantities()?;
+    let order = shop.db.place_order(customer, &quantities).await??;
+
+    // After the commit: before it, a load could read the old rows and store them again.
+    let changed = quantities.into_keys().map(products::tag).chain(customer.map(tag));
+    shop.cache.invalidate_tags(changed).await;
+    Ok((StatusCode::CREATED, Json(order)))
+}
+
+/// `GET /me/orders`. Without `#[key]` this would not compile, as customers would share one entry.
+#[cached(ttl = "5m")]
+pub async fn mine(
+    #[key] customer: Customer,
+    State(shop): State<Shop>,
+) -> Result<(Caching, Json<Vec<Order>>), Error> {
+    let orders = shop.db.orders_of(customer.id).await?;
+    Ok((Caching::new().tag(tag(customer.id)), Json(orders)))
+}
+
+fn tag(customer: i64) -> String {
+    format!("orders:{customer}")
+}
+
+impl Basket {
+    /// How many of each product, with repeated lines added up.
+    fn quantities(self) -> Result<BTreeMap<i64, i64>, Error> {
+        if !(1..=100).contains(&self.lines.len()) {
+            return Err(Error::invalid("an order has 1 to 100 lines"));
+        }
+        let mut quantities = BTreeMap::new();
+        for line in self.lines {
+            if !(1..=1000).contains(&line.quantity) {
+                return Err(Error::invalid("a quantity is 1 to 1000"));
+            }
+            *quantities.entry(line.product_id).or_default() += line.quantity;
+        }
+        Ok(quantities)
+    }
+}
+
+impl From<Refusal> for Error {
+    fn from(refusal: Refusal) -> Self {
+        match refusal {
+            Refusal::NoSuchProduct(id) => Self::invalid(format!("there is no product {id}")),
+            Refusal::OutOfStock(id) => {
+                Self::new(StatusCode::CONFLICT, format!("too few of product {id} are in stock"))
+            }
+        }
+    }
+}

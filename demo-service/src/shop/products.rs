@@ -1,0 +1,76 @@
+//! The catalogue, which is the same for every visitor.
+
+use axum::Json;
+use axum::extract::{Path, Query, State};
+use axum::http::StatusCode;
+use cache_layer::{Caching, cached, invalidates};
+use serde::Deserialize;
+
+use super::Shop;
+use super::error::Error;
+use crate::db::Db;
+use crate::db::products::{BestSeller, Category, NewProduct, Product};
+
+/// Unknown parameters are refused: each would be another key, and so another query.
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Filter {
+    category: Option<String>,
+}
+
+/// `GET /products/top`. Its policy depends on the command line, so the router applies it.
+pub async fn top(
+    Query(filter): Query<Filter>,
+    State(shop): State<Shop>,
+) -> Result<Json<Vec<BestSeller>>, Error> {
+    let category = filter.category.as_deref();
+    if let Some(slug) = category
+        && !is_category(&shop.db, slug).await?
+    {
+        return Err(Error::not_found(format!("there is no category {slug:?}")));
+    }
+    Ok(Json(shop.db.top_products(category).await?))
+}
+
+/// `GET /products/{id}`. The 404 is tagged too, so adding the product purges it.
+pub async fn one(
+    Path(id): Path<i64>,
+    State(shop): State<Shop>,
+) -> (Caching, Result<Json<Product>, Error>) {
+    let product = match shop.db.product(id).await {
+        Ok(Some(product)) => Ok(Json(product)),
+        Ok(None) => Err(Error::not_found(format!("there is no product {id}"))),
+        Err(error) => Err(error.into()),
+    };
+    (Caching::new().tag(tag(id)), product)
+}
+
+/// `GET /categories`. Every page needs it and it rarely changes, so it never expires.
+#[cached(pinned, public, tags("categories"))]
+pub async fn categories(State(shop): State<Shop>) -> Result<Json<Vec<Category>>, Error> {
+    Ok(Json(shop.db.categories().await?))
+}
+
+/// `POST /products`. The soft purge replaces the pinned list with no gap.
+#[invalidates(soft("categories"))]
+pub async fn add(
+    State(shop): State<Shop>,
+    Json(new): Json<NewProduct>,
+) -> Result<(StatusCode, Json<Product>), Error> {
+    Error::check_name(&new.name)?;
+    if !is_category(&shop.db, &new.category).await? {
+        return Err(Error::invalid(format!("there is no category {:?}", new.category)));
+    }
+    let product = shop.db.add_product(&new).await?;
+    shop.product_ids.add(product.id).await;
+    shop.cache.invalidate_tag(tag(product.id)).await;
+    Ok((StatusCode::CREATED, Json(product)))
+}
+
+pub fn tag(id: i64) -> String {
+    format!("product:{id}")
+}
+
+async fn is_category(db: &Db, slug: &str) -> sqlx::Result<bool> {
+    Ok(db.categories().await?.iter().any(|category| category.slug == slug))
+}
