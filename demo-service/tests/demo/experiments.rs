@@ -1,0 +1,108 @@
+//! `stampede` and `compare`, on a small data set. They are judged by counts, never by times.
+
+use std::process::Command;
+
+use cache_layer_tests::{Port, Redis};
+use serde_json::Value;
+
+use crate::program::{PROGRAM, Site};
+
+fn output(command: &mut Command) -> String {
+    let output = command.output().unwrap();
+    assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+    String::from_utf8(output.stdout).unwrap()
+}
+
+fn failure(command: &mut Command) -> String {
+    let output = command.output().unwrap();
+    assert!(!output.status.success());
+    String::from_utf8(output.stderr).unwrap()
+}
+
+fn reports(command: &mut Command) -> Vec<Value> {
+    serde_json::from_str(&output(command)).unwrap()
+}
+
+fn stampede_under(ulimit: &str, site: &Site) -> Command {
+    let mut command = Command::new("sh");
+    let script = format!(r#"ulimit {ulimit} && exec "$0" stampede --orders 500"#);
+    command.current_dir(site.path("")).args(["-c", &script, PROGRAM]);
+    command
+}
+
+#[test]
+fn the_stampede_shows_one_query_for_800_requests_under_a_low_file_limit() {
+    let site = Site::sqlite();
+    let table = output(&mut stampede_under("-Sn 256", &site));
+    let row = |name: &str| -> Vec<&str> {
+        table.lines().find_map(|line| line.strip_prefix(name)).unwrap().split_whitespace().collect()
+    };
+    let (without, with) = (row("without the layer"), row("with the layer"));
+    assert!(without[1].parse::<u32>().unwrap() > 1, "{table}");
+    assert_eq!([with[0], with[1], with[6]], ["800", "1", "0"], "{table}");
+}
+
+#[test]
+fn a_hard_file_limit_that_is_too_low_is_named() {
+    assert!(failure(&mut stampede_under("-n 256", &Site::sqlite())).contains("ulimit -Hn"));
+}
+
+#[test]
+fn three_processes_make_three_queries_alone_and_one_with_redis() {
+    let (mut site, redis) = (Site::postgres(), Redis::start());
+    site.orders = 500;
+    let reports =
+        reports(&mut site.command(&format!("stampede --json --nodes 3 --redis {}", redis.url())));
+    let [_, alone, fleet] = &reports[..] else { panic!("{reports:?}") };
+    for (report, queries) in [(alone, 3), (fleet, 1)] {
+        assert_eq!(
+            [&report["requests"], &report["queries"], &report["errors"]],
+            [800, queries, 0],
+            "{report}"
+        );
+    }
+}
+
+#[test]
+fn an_experiment_does_not_go_ahead_without_its_redis() {
+    let closed = Port::free();
+    for experiment in ["stampede", "compare"] {
+        let site = Site::sqlite();
+        let error =
+            failure(&mut site.command(&format!("{experiment} --redis redis://127.0.0.1:{closed}")));
+        assert!(error.contains("cannot reach Redis"), "{error}");
+    }
+}
+
+#[test]
+fn compare_reports_every_strategy_and_draws_them() {
+    let site = Site::sqlite();
+    let reports = reports(&mut site.command("compare --json --rate 100 --seconds 4 --ttl 1500ms"));
+    let names: Vec<&str> =
+        reports.iter().map(|report| report["strategy"].as_str().unwrap()).collect();
+    assert_eq!(names, ["ttl", "single-flight", "xfetch", "swr", "recommended"]);
+
+    let chart = std::fs::read_to_string(site.path("compare.svg")).unwrap();
+    assert_eq!(chart.matches("<polyline").count(), 10);
+    for (name, report) in names.into_iter().zip(&reports) {
+        assert!(chart.contains(&format!(">{name}</text>")));
+        assert_eq!([&report["requests"], &report["errors"]], [400, 0], "{report}");
+        assert!(report["queries"].as_u64() >= Some(1), "{report}");
+        assert!(report["expiry_p99_ms"].as_f64() > Some(0.0), "{report}");
+        assert!(name == "ttl" || report["queries"].as_u64() <= Some(10), "{report}");
+        let served_stale = report["stale_percent"].as_f64() > Some(0.0);
+        assert!(name == "recommended" || served_stale == (name == "swr"), "{report}");
+    }
+}
+
+#[cfg(target_os = "linux")]
+#[test]
+fn compare_measures_the_cpu_of_either_database() {
+    for mut site in [Site::sqlite(), Site::postgres()] {
+        site.orders = 20_000;
+        let flags = "compare --json --strategies none --rate 10 --seconds 2 --ttl 1s";
+        let report = &reports(&mut site.command(flags))[0];
+        assert_eq!(report["queries"], 20, "{report}");
+        assert!(report["database_cpu_seconds"].as_f64() > Some(0.0), "{report}");
+    }
+}

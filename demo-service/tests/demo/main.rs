@@ -1,0 +1,9 @@
+//! The `demo-service` program, run as a user runs it, against real databases and Redis.
+
+#![cfg(unix)]
+
+mod experiments;
+mod operating;
+mod program;
+mod routes;
+mod seeding;

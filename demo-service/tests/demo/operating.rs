@@ -1,0 +1,114 @@
+//! The flags of `serve`, and what an operator sees.
+
+use cache_layer_tests::{Port, Redis, eventually};
+use serde_json::json;
+
+use crate::program::{ADMIN, Site};
+
+#[tokio::test]
+async fn a_restart_with_a_disk_store_runs_no_query() {
+    let site = Site::sqlite();
+    let shop = site.serve("--disk cache.bin --ttl 1h").await;
+    let list = shop.get("/products/top").await.text;
+    assert_eq!(shop.queries().await, 1);
+    assert!(shop.terminate().success());
+
+    let shop = site.serve("--disk cache.bin --ttl 1h").await;
+    assert_eq!(shop.get("/products/top").await.text, list);
+    assert_eq!(shop.queries().await, 0);
+}
+
+#[tokio::test]
+async fn shops_on_one_redis_share_entries_purges_and_new_products() {
+    let (site, redis) = (Site::postgres(), Redis::start());
+    let flags = format!("--ttl 1h --redis-deadline 5s --redis {}", redis.url());
+    let (first, second) = (site.serve(&flags).await, site.serve(&flags).await);
+    assert!(second.get("/products/top").await.is_hit());
+    assert_eq!(first.queries().await + second.queries().await, 1);
+
+    let stock = async || second.get("/products/7").await.json()["stock"].clone();
+    assert_eq!(stock().await, 1000);
+    first.post("/orders", None, json!({ "lines": [{ "product_id": 7, "quantity": 1 }] })).await;
+    eventually("the other shop shows the order", async || stock().await == 999).await;
+
+    let rake = json!({ "name": "Rake", "category": "garden", "price_cents": 1999, "stock": 5 });
+    assert_eq!(first.post("/products", Some(ADMIN), rake).await.status, 201);
+    assert_eq!(second.get("/products/2001").await.status, 200);
+}
+
+#[tokio::test]
+async fn the_sample_policy_file_caches_both_routes() {
+    let site = Site::sqlite();
+    std::fs::write(site.path("policies.toml"), include_str!("../../policies.toml")).unwrap();
+    let shop = site.serve("--policies policies.toml").await;
+    for path in ["/products/top", "/products/7"] {
+        shop.get(path).await;
+        assert!(shop.send("GET", path, Some("a-token"), "").await.is_hit(), "{path}");
+    }
+}
+
+#[tokio::test]
+async fn a_route_that_the_policy_file_excludes_is_not_cached() {
+    let site = Site::sqlite();
+    std::fs::write(site.path("policies.toml"), "[\"/products/top\"]\nexclude = true\n").unwrap();
+    let shop = site.serve("--policies policies.toml").await;
+    let before = shop.queries().await;
+    shop.get("/products/top").await;
+    assert_eq!(shop.queries().await, before + 1);
+}
+
+#[test]
+fn bad_settings_name_their_cause_and_no_password() {
+    let closed = Port::free();
+    for (flags, cause) in [
+        ("--policies missing.toml", "missing.toml"),
+        ("--policies bad.toml", "line 2"),
+        ("--ttl 0s", "longer than zero"),
+        ("--database mysql://shop:hunter2@127.0.0.1/shop", "must start with"),
+        ("--database sqlite::memory:", "needs a file"),
+        (&format!("--database postgres://shop:hunter2@127.0.0.1:{closed}/shop"), "cannot connect"),
+        ("--redis ftp://shop:hunter2@127.0.0.1", "redis"),
+    ] {
+        let site = Site::sqlite();
+        std::fs::write(site.path("bad.toml"), "[\"/products/top\"]\nttl = \"soon\"\n").unwrap();
+        let log = site.refusal(flags);
+        assert!(log.contains(cause) && !log.contains("hunter2"), "{flags}: {log}");
+    }
+}
+
+#[tokio::test]
+async fn metrics_name_the_route() {
+    let site = Site::sqlite();
+    let shop = site.serve("").await;
+    shop.get("/products/7").await;
+    eventually("the request is counted", async || {
+        let metrics = shop.get("/metrics").await.text;
+        metrics
+            .lines()
+            .any(|line| line.starts_with("cache_layer_") && line.contains("/products/{id}"))
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn the_dashboards_stampedes_need_the_token_and_differ_in_queries() {
+    let mut site = Site::sqlite();
+    site.orders = 10_000;
+    let shop = site.serve("--ttl 1h").await;
+    let before = shop.queries().await;
+    for path in ["/drill/protected", "/drill/unprotected"] {
+        for (method, token) in [("GET", None), ("POST", None), ("POST", Some("a-guess"))] {
+            assert_eq!(shop.send(method, path, token, "").await.status, 401);
+        }
+    }
+    assert_eq!(shop.get("/admin/stats").await.status, 401);
+    assert_eq!(shop.send("GET", "/admin/stats", Some(ADMIN), "").await.status, 200);
+    assert_eq!(shop.queries().await, before);
+
+    assert_eq!(shop.send("POST", "/drill/protected", Some(ADMIN), "").await.status, 202);
+    eventually("the stampede is over", async || site.log().contains("the stampede is over")).await;
+    assert_eq!(shop.queries().await, before + 1);
+
+    assert_eq!(shop.send("POST", "/drill/unprotected", Some(ADMIN), "").await.status, 202);
+    eventually("the crowd reaches the database", async || shop.queries().await > before + 2).await;
+}
