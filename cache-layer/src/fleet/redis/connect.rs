@@ -17,7 +17,7 @@ use tokio::sync::Mutex;
 use super::address::{self, Address};
 
 pub(super) enum Servers {
-    Single(Client),
+    Single(Box<Client>),
     Cluster {
         client: Box<ClusterClient>,
         seeds: Vec<Client>,
@@ -64,7 +64,7 @@ impl Servers {
             let _ = rustls::crypto::ring::default_provider().install_default();
         }
         let servers = match address {
-            Address::Single(info) => client(info, root).map(Self::Single),
+            Address::Single(info) => client(info, root).map(Box::new).map(Self::Single),
             Address::Cluster(nodes) => cluster(nodes, root),
             Address::Sentinel { sentinels, service, username, password } => {
                 let login = (username.as_deref(), password.as_deref());
@@ -79,7 +79,7 @@ impl Servers {
     /// The one server that takes writes. A cluster has none.
     pub(super) async fn primary(&self) -> RedisResult<Option<Client>> {
         match self {
-            Self::Single(client) => Ok(Some(client.clone())),
+            Self::Single(client) => Ok(Some(Client::clone(client))),
             Self::Cluster { .. } => Ok(None),
             Self::Sentinel(sentinels) => {
                 let answers = sentinels.iter().map(|sentinel| {
