@@ -19,8 +19,8 @@ pub const SUITE: Suite = Suite {
     peers: &[
         Subject { name: "axum-response-cache", store: Store::Memory, router: axum_response_cache },
         Subject { name: "moka", store: Store::Memory, router: by_hand::middleware },
-        Subject { name: "tower-http-cache", store: Store::Memory, router: tower_http_cache },
         Subject { name: "hitbox", store: Store::Memory, router: hitbox },
+        Subject { name: "tower-http-cache", store: Store::Memory, router: tower_http_cache },
     ],
     typed_peers: &[("moka-get_with", by_hand::get_with)],
 };

@@ -35,7 +35,7 @@ pub(super) fn run(suite: Suite, meter: Meter) -> Result<()> {
         let (origin, cache) = (setup(BUDGET).origin, setup(BUDGET).cache());
         let ours = replay("cache-layer", origin.route_layer(cache.layer(Policy::ttl(TTL))));
         let Ok(moka) = suite.subject("moka") else { continue };
-        // moka's budget counts only bodies, so what it really holds is found by a first run.
+        // moka's bound is a number of entries, so a first run finds how much heap that takes.
         let bodies = cache.stats().entries() * BODY;
         let theirs = replay("moka, as many entries", (moka.router)(setup(bodies)));
         replay(
