@@ -41,7 +41,14 @@ pub(super) fn give(stats: &Stats) -> Vec<Advice> {
     let mut all = Vec::new();
     all.extend([tier_is_away, memory_is_short].iter().filter_map(|rule| advise(None, rule(stats))));
     for route in stats.routes() {
-        let rules = [breaker_is_open, clients_wait, goes_uncached, is_turned_away, rarely_repeats];
+        let rules = [
+            breaker_is_open,
+            clients_wait,
+            goes_uncached,
+            is_turned_away,
+            clients_give_up,
+            rarely_repeats,
+        ];
         all.extend(rules.iter().filter_map(|rule| advise(Some(route.name()), rule(route))));
     }
     all.sort_by_key(|advice| advice.level);
@@ -112,6 +119,15 @@ fn is_turned_away(route: &RouteStats) -> Finding {
     let (cause, remedy) = reasons::explain(reason);
     (percent >= 1)
         .then(|| (Level::Hint, format!("{percent}% got an error because {cause}."), remedy))
+}
+
+fn clients_give_up(route: &RouteStats) -> Finding {
+    let percent = percent(route.count("cancelled"), route)?;
+    (percent >= 10).then(|| {
+        let remedy =
+            "The origin is too slow for them. Keep single-flight on, and add a stale window.";
+        (Level::Hint, format!("{percent}% hung up or timed out before their answer."), remedy)
+    })
 }
 
 fn rarely_repeats(route: &RouteStats) -> Finding {

@@ -67,6 +67,16 @@ async fn bypasses_for_cookies_are_noticed_and_writes_are_not() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn clients_who_give_up_are_noticed() {
+    let (router, console) = slow_site(Cache::builder(), Policy::ttl(HOUR));
+    let impatient =
+        tokio::time::timeout(Duration::from_millis(100), crowd(&router, "/200/0", &[], 10));
+    assert!(impatient.await.is_err());
+    crowd(&router, "/200/0", &[], 30).await;
+    assert!(advice(&console).await[0].starts_with("25% hung up"));
+}
+
+#[tokio::test(start_paused = true)]
 async fn an_open_breaker_comes_before_other_advice() {
     let (router, console) = slow_site(Cache::builder(), Policy::ttl(HOUR));
     for id in 0..20 {

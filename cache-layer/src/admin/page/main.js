@@ -25,8 +25,8 @@ const BANDS = {
   hit: ["hit"],
   stale: ["stale"],
   waited: ["miss", "coalesced"],
-  uncached: ["pass", "bypass", "refused", "cancelled"],
-  error: ["shed", "failed"],
+  uncached: ["pass", "bypass", "refused"],
+  error: ["shed", "failed", "cancelled"],
 };
 
 /** @type {Point[]} */
@@ -36,7 +36,9 @@ let previous = null;
 
 const byId = (/** @type {string} */ id) => /** @type {HTMLInputElement} */ (document.getElementById(id));
 const count = (/** @type {number} */ number) => Math.round(number).toLocaleString("en");
-const mebibytes = (/** @type {number} */ bytes) => `${(bytes / 2 ** 20).toFixed(1)} MiB`;
+
+/** @type {(bytes: number) => string} */
+const size = (bytes) => (bytes < 2 ** 20 ? `${count(bytes / 1024)} KiB` : `${(bytes / 2 ** 20).toFixed(1)} MiB`);
 
 /** Rounds down, so that only all is 100%. @type {(part: number, whole: number) => string} */
 const percent = (part, whole) => (whole ? `${(Math.floor((1000 * part) / whole) / 10).toFixed(1)}%` : "–");
@@ -92,7 +94,7 @@ function showOverview({ uptime_ms, memory_limit, stats, savings, advice, actions
     saved: [duration(total("saved_seconds")), `estimated, over ${duration(uptime_ms / 1000)}`],
     ratio: [percent(total("hits"), total("requests")), `of ${count(total("requests"))} requests`],
     running: [count(stats.running), `${stats.origin_limit === null ? "no limit" : `of ${stats.origin_limit}`}, ${count(stats.queued)} queued`],
-    memory: [mebibytes(stats.bytes), `of ${mebibytes(memory_limit)}, ${count(stats.entries)} entries`],
+    memory: [size(stats.bytes), `of ${size(memory_limit)}, ${count(stats.entries)} entries`],
   };
   for (const [id, [figure, note]] of Object.entries(figures)) {
     byId(id).textContent = figure;
@@ -104,7 +106,8 @@ function showOverview({ uptime_ms, memory_limit, stats, savings, advice, actions
 
   const calm = element("li", "good", element("span", "", "Nothing measured so far calls for a change."));
   byId("advice").replaceChildren(...(advice.length ? advice.map(adviceItem) : [calm]));
-  setRows("routes", stats.routes.map((route, index) => routeRow(route, savings[index])), "No requests yet.");
+  const busiestFirst = [...savings.keys()].sort((a, b) => savings[b].requests - savings[a].requests);
+  setRows("routes", busiestFirst.map((index) => routeRow(stats.routes[index], savings[index])), "No requests yet.");
   showRates({ at: uptime_ms, requests: total("requests"), loads: total("origin_calls") });
 }
 
