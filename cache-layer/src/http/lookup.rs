@@ -98,6 +98,7 @@ where
 
 impl Inquiry {
     /// Works out the key and reads the store, or says why the request is not for the cache.
+    #[inline(always)]
     fn look(
         &mut self,
         site: &Site<'_>,
@@ -151,6 +152,7 @@ impl Inquiry {
     }
 
     /// The answer, if the entry that was seen gives one.
+    #[inline(always)]
     fn hit(&self, site: &Site<'_>, request: &Parts) -> Option<(Answer, Decision)> {
         let (engine, entry) = (site.cache.engine(), self.seen.as_deref()?);
         let (stored, now) = (entry.value::<Stored>()?, engine.clock.now());
@@ -158,8 +160,10 @@ impl Inquiry {
         if decision == Decision::Load {
             return None;
         }
-        let outcome = engine.count_hit(entry, decision, now);
-        let mut answer = respond::from_entry(entry, stored, now, Status::of(outcome, None));
+        let mut answer = match engine.count_hit(entry, decision, now) {
+            Outcome::Hit => respond::hit(stored, entry.age(now)),
+            outcome => respond::from_entry(entry, stored, now, Status::of(outcome, None)),
+        };
         if self.survey.selective || request.method != Method::GET {
             answer = respond::tailor(answer, request);
         }

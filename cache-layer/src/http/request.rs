@@ -6,7 +6,7 @@ use http::{HeaderName, HeaderValue};
 
 use super::key::cookies;
 use super::nest::Withheld;
-use crate::policy::{Audience, Credentials, Keying};
+use crate::policy::{API_KEY, Audience, Credentials, Keying};
 
 /// The headers that matter, found in one pass, which costs less than a lookup for each.
 #[derive(Clone, Copy, Default)]
@@ -32,15 +32,26 @@ impl Survey {
     ) -> (Self, Option<&'a HeaderValue>) {
         let (mut survey, mut host) = (Self::default(), None);
         for (name, value) in &request.headers {
-            match name.as_str() {
-                "host" => survey.several_hosts |= host.replace(value).is_some(),
-                "authorization" | "x-api-key" => survey.authorized = true,
-                "cookie" => survey.with_cookies = true,
-                "if-none-match" | "if-modified-since" | "range" => survey.selective = true,
-                "if-match" | "if-unmodified-since" => survey.precondition = true,
-                "cache-control" | "pragma" => survey.directives = true,
-                "upgrade" => survey.upgrade = true,
-                _ => {}
+            // Standard names compare as small integers, so this compiles to one jump.
+            if name == header::HOST {
+                survey.several_hosts |= host.replace(value).is_some();
+            } else if name == header::AUTHORIZATION {
+                survey.authorized = true;
+            } else if name == header::COOKIE {
+                survey.with_cookies = true;
+            } else if name == header::IF_NONE_MATCH
+                || name == header::IF_MODIFIED_SINCE
+                || name == header::RANGE
+            {
+                survey.selective = true;
+            } else if name == header::IF_MATCH || name == header::IF_UNMODIFIED_SINCE {
+                survey.precondition = true;
+            } else if name == header::CACHE_CONTROL || name == header::PRAGMA {
+                survey.directives = true;
+            } else if name == header::UPGRADE {
+                survey.upgrade = true;
+            } else if *name == API_KEY {
+                survey.authorized = true;
             }
         }
         survey.authorized |=

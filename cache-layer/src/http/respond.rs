@@ -8,7 +8,7 @@ use http::{HeaderMap, HeaderValue, Method, Response, StatusCode};
 
 use super::ResponseBody;
 use super::rules::conditions::{Selection, select};
-use super::stored::Stored;
+use super::stored::{HIT, Stored};
 use crate::model::{Entry, Failure, Millis, Outcome, SECOND};
 
 pub(super) type Answer = Response<ResponseBody>;
@@ -30,16 +30,8 @@ impl Status {
         Self { outcome, forwarded, origin_status: None, stored: false }
     }
 
-    /// `left` is the entry's time to expiry. A plain hit leaves it out, to need no allocation.
-    #[inline]
-    fn header(self, left: Option<Millis>) -> HeaderValue {
-        if self.outcome == Outcome::Hit {
-            return const { HeaderValue::from_static("cache-layer; hit") };
-        }
-        self.detailed_header(left)
-    }
-
-    fn detailed_header(self, left: Option<Millis>) -> HeaderValue {
+    /// This cache's member, after `earlier` ones. `left` is the entry's time to expiry.
+    fn header(self, earlier: &[u8], left: Option<Millis>) -> HeaderValue {
         let mut text = String::with_capacity(96);
         text.push_str("cache-layer");
         match self.forwarded {
@@ -61,44 +53,48 @@ impl Status {
         if !matches!(self.outcome, Outcome::Loaded | Outcome::Coalesced | Outcome::Method) {
             text.extend(["; detail=", self.outcome.reason()]);
         }
-        text.try_into().unwrap_or(HeaderValue::from_static("cache-layer"))
+        [earlier, text.as_bytes()]
+            .concat()
+            .try_into()
+            .unwrap_or(HeaderValue::from_static("cache-layer"))
     }
 
     /// Adds the header after any that caches nearer the origin added.
     pub(super) fn mark(self, mut answer: Answer) -> Answer {
-        let _ = answer.headers_mut().try_append(header::CACHE_STATUS, self.header(None));
+        let _ = answer.headers_mut().try_append(header::CACHE_STATUS, self.header(b"", None));
         answer
     }
 }
 
-/// The whole stored response, with room for the cache's two headers.
+/// A plain hit. Its `Cache-Status` has no `ttl`, so that it can be built beforehand.
 #[inline]
-fn replay(stored: &Stored) -> Answer {
+pub(super) fn hit(stored: &Stored, age: Millis) -> Answer {
     let mut answer = Response::new(ResponseBody::full(stored.body.clone()));
     *answer.status_mut() = stored.status;
-    let headers = answer.headers_mut();
-    *headers = HeaderMap::with_capacity(stored.served().len() + 2);
-    for (name, value) in stored.served() {
-        headers.append(name.clone(), value.clone());
+    *answer.headers_mut() = stored.headers.clone();
+    if let Some(value) = answer.headers_mut().values_mut().next() {
+        *value = age_value(age / SECOND);
     }
     answer
 }
 
-/// An answer from an entry.
-#[inline]
+/// Any other answer from an entry.
 pub(super) fn from_entry(entry: &Entry, stored: &Stored, now: Millis, status: Status) -> Answer {
-    let mut answer = replay(stored);
-    let (headers, seconds) = (answer.headers_mut(), entry.age(now) / SECOND);
-    if seconds > 0 || status.outcome != Outcome::Loaded {
-        headers.append(header::AGE, age(seconds));
+    let mut answer = hit(stored, entry.age(now));
+    let headers = answer.headers_mut();
+    if let Some(value) = headers.values_mut().nth(1) {
+        let earlier = value.as_bytes().strip_suffix(HIT.as_bytes()).unwrap_or_default();
+        *value = status.header(earlier, Some(entry.left(now)));
     }
-    headers.append(header::CACHE_STATUS, status.header(Some(entry.left(now))));
+    if status.outcome == Outcome::Loaded && entry.age(now) < SECOND {
+        headers.remove(header::AGE);
+    }
     answer
 }
 
 /// Ages under 10,000 s are slices of one static string, so they need no allocation.
 #[inline]
-fn age(seconds: Millis) -> HeaderValue {
+fn age_value(seconds: Millis) -> HeaderValue {
     static DIGITS: [u8; 40_000] = {
         let (mut digits, mut index) = ([0; 40_000], 0);
         while index < digits.len() {
@@ -178,9 +174,11 @@ pub(super) fn bare(status: StatusCode) -> Answer {
 pub(super) fn from_failure(failure: &Failure, cooldown: Millis) -> Answer {
     let code = match failure {
         Failure::Origin { detail: Some(detail), .. }
-            if let Some(stored) = detail.downcast_ref() =>
+            if let Some(stored) = detail.downcast_ref::<Stored>() =>
         {
-            return replay(stored);
+            let mut answer = Response::new(ResponseBody::full(stored.body.clone()));
+            (*answer.status_mut(), *answer.headers_mut()) = (stored.status, stored.original());
+            return answer;
         }
         Failure::Cycle => return bare(StatusCode::LOOP_DETECTED),
         failure => failure.code(),

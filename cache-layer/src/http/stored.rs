@@ -1,9 +1,7 @@
 //! A response as an entry holds it: one buffer for the body and the header values, shared by every hit.
 
-use std::ops::Range;
-
 use bytes::Bytes;
-use http::header::{AGE, CONTENT_LENGTH};
+use http::header::{AGE, CACHE_STATUS, CONTENT_LENGTH};
 use http::{HeaderMap, HeaderName, HeaderValue, StatusCode};
 use serde::{Deserialize, Serialize};
 
@@ -13,17 +11,26 @@ use crate::model::Value;
 /// A response with more headers is not stored, which keeps every header map far below its limit.
 pub(super) const MAX_HEADERS: usize = 1024;
 
+/// This cache's member of `Cache-Status` on a plain hit.
+pub(super) const HIT: &str = "cache-layer; hit";
+
 /// The allocator's headers and the buffer's count.
-const BOOKKEEPING: usize = 80;
+const BOOKKEEPING: usize = 112;
+
+/// What a header map spends on a header beyond its text: a bucket and a share of the index.
+const HEADER_SLOT: usize = 116;
 
 type Field = (HeaderName, HeaderValue);
 
 pub(super) struct Stored {
     pub(super) status: StatusCode,
-    /// In three runs: the origin's that the cache replaced, the origin's others, and the cache's own.
-    fields: Box<[Field]>,
-    /// The bounds of the middle run.
-    kept: Range<u16>,
+    /// Ready to be cloned for a hit, which costs a third of building it: `Age` and `Cache-Status`
+    /// first, then the origin's headers, then the cache's own.
+    pub(super) headers: HeaderMap,
+    /// How many of the origin's headers that has.
+    kept: u16,
+    /// The origin's headers that the cache's own replaced.
+    replaced: Box<[Field]>,
     pub(super) body: Bytes,
     /// The tags from the policy and the handler, which a 304 carries over.
     pub(super) tags: Box<[Box<str>]>,
@@ -34,53 +41,65 @@ pub(super) struct Stored {
 }
 
 impl Stored {
-    /// `added` are the cache's own headers, each replacing any of the origin's with that name.
+    /// `own` are the cache's own headers, each replacing any of the origin's with that name.
     pub(super) fn new(
         status: StatusCode,
         mut origin: HeaderMap,
-        mut added: Vec<Field>,
+        mut own: Vec<Field>,
         body: Vec<u8>,
     ) -> Self {
         fields::remove_unstorable(&mut origin);
-        origin.remove(AGE);
-        origin.remove(CONTENT_LENGTH);
         if status != StatusCode::NO_CONTENT {
-            added.push((CONTENT_LENGTH, body.len().into()));
+            own.push((CONTENT_LENGTH, body.len().into()));
         }
-        let is_replaced =
-            |(name, _): &(&HeaderName, &HeaderValue)| added.iter().any(|(own, _)| own == *name);
-        let (mut all, kept): (Vec<_>, Vec<_>) = origin.iter().partition(is_replaced);
-        let range = all.len() as u16..(all.len() + kept.len()) as u16;
-        all.extend(kept.into_iter().chain(added.iter().map(|(name, value)| (name, value))));
-        Self::pack(
-            status,
-            all.into_iter().map(|(name, value)| (name.clone(), value.as_bytes())).collect(),
-            range,
-            body,
-        )
+        let (mut replaced, mut served) = (Vec::new(), Vec::with_capacity(origin.len() + own.len()));
+        for (name, value) in &origin {
+            let is_replaced = name == CACHE_STATUS || own.iter().any(|(own, _)| own == name);
+            match name {
+                _ if name == AGE || name == CONTENT_LENGTH => {}
+                _ if is_replaced => replaced.push((name.clone(), value.as_bytes())),
+                _ => served.push((name.clone(), value.as_bytes())),
+            }
+        }
+        let kept = served.len() as u16;
+        served.extend(own.iter().map(|(name, value)| (name.clone(), value.as_bytes())));
+        Self::pack(status, replaced, served, kept, body)
     }
 
     /// Copies the values in after the body. Each may be a slice of a large read buffer, which it would
     /// otherwise keep alive outside the budget.
     fn pack(
         status: StatusCode,
-        fields: Vec<(HeaderName, &[u8])>,
-        kept: Range<u16>,
+        replaced: Vec<(HeaderName, &[u8])>,
+        served: Vec<(HeaderName, &[u8])>,
+        kept: u16,
         mut buffer: Vec<u8>,
     ) -> Self {
+        let values = || replaced.iter().chain(&served).map(|(_, value)| *value);
         let length = buffer.len();
-        buffer.reserve_exact(fields.iter().map(|(_, value)| value.len()).sum());
-        fields.iter().for_each(|(_, value)| buffer.extend_from_slice(value));
+        buffer.reserve_exact(values().map(<[u8]>::len).sum());
+        values().for_each(|value| buffer.extend_from_slice(value));
         let mut rest = Bytes::from(buffer.into_boxed_slice());
         let body = rest.split_to(length);
-        let field = |(name, value): (HeaderName, &[u8])| {
+        let mut field = |(name, value): (HeaderName, &[u8])| {
             let value = HeaderValue::from_maybe_shared(rest.split_to(value.len()));
             (name, value.unwrap_or(HeaderValue::from_static("")))
         };
+        let replaced: Box<[Field]> = replaced.into_iter().map(&mut field).collect();
+
+        let mut headers = HeaderMap::with_capacity(served.len() + 2);
+        headers.append(AGE, const { HeaderValue::from_static("0") });
+        headers.append(CACHE_STATUS, cache_status(&replaced));
+        for (name, value) in served.into_iter().map(field) {
+            headers.append(name, value);
+        }
+        // A clone has no spare buckets.
+        let headers = headers.clone();
         Self {
             status,
-            fields: fields.into_iter().map(field).collect(),
+            headers,
             kept,
+            replaced,
             body,
             tags: Box::default(),
             replayable: false,
@@ -88,15 +107,15 @@ impl Stored {
         }
     }
 
-    /// The headers that a client gets.
-    #[inline]
-    pub(super) fn served(&self) -> &[Field] {
-        &self.fields[self.kept.start.into()..]
+    /// In three runs: the origin's that were replaced, the origin's others, and the cache's own.
+    fn fields(&self) -> impl Iterator<Item = (&HeaderName, &HeaderValue)> {
+        self.replaced.iter().map(|(name, value)| (name, value)).chain(self.headers.iter().skip(2))
     }
 
     /// The headers as the origin sent them.
     pub(super) fn original(&self) -> HeaderMap {
-        self.fields[..self.kept.end.into()].iter().cloned().collect()
+        let original = self.fields().take(self.replaced.len() + usize::from(self.kept));
+        original.map(|(name, value)| (name.clone(), value.clone())).collect()
     }
 
     pub(super) fn decode(bytes: &[u8]) -> Option<Box<dyn Value>> {
@@ -114,15 +133,34 @@ impl Stored {
                 HeaderValue::from_bytes(value).ok().map(|_| value)?,
             ))
         };
-        let fields = head.fields.into_iter().map(field).collect::<Option<_>>()?;
-        let stored =
-            Self::pack(StatusCode::from_u16(head.status).ok()?, fields, start..end, body.to_vec());
+        let mut replaced: Vec<_> = head.fields.into_iter().map(field).collect::<Option<_>>()?;
+        let served = replaced.split_off(start.into());
+        if served.iter().any(|(name, _)| name == AGE || name == CACHE_STATUS) {
+            return None;
+        }
+        let status = StatusCode::from_u16(head.status).ok()?;
+        let stored = Self::pack(status, replaced, served, end - start, body.to_vec());
         Some(Box::new(Self {
             tags: head.tags.into_iter().map(Box::from).collect(),
             replayable: head.replayable,
             ..stored
         }))
     }
+}
+
+/// A plain hit's `Cache-Status`, after the members of caches nearer the origin.
+fn cache_status(replaced: &[Field]) -> HeaderValue {
+    let hit = const { HeaderValue::from_static(HIT) };
+    let mut members: Vec<&[u8]> = replaced
+        .iter()
+        .filter(|(name, _)| name == CACHE_STATUS)
+        .map(|(_, value)| value.as_bytes())
+        .collect();
+    if members.is_empty() {
+        return hit;
+    }
+    members.push(HIT.as_bytes());
+    members.join(&b", "[..]).try_into().unwrap_or(hit)
 }
 
 /// What precedes the body in the second tier, in postcard.
@@ -138,23 +176,18 @@ struct Head<'a> {
 
 impl Value for Stored {
     fn weight(&self) -> usize {
-        let fields = self
-            .fields
-            .iter()
-            .map(|(name, value)| size_of::<Field>() + name.as_str().len() + value.len());
+        let fields =
+            self.fields().map(|(name, value)| HEADER_SLOT + name.as_str().len() + value.len());
         let tags = self.tags.iter().map(|tag| tag.len() + 40);
-        size_of::<Self>() + BOOKKEEPING + self.body.len() + fields.chain(tags).sum::<usize>()
+        let fixed = size_of::<Self>() + BOOKKEEPING + 2 * HEADER_SLOT;
+        fixed + self.body.len() + fields.chain(tags).sum::<usize>()
     }
 
     fn encode(&self, out: &mut Vec<u8>) {
         let head = Head {
             status: self.status.as_u16(),
-            fields: self
-                .fields
-                .iter()
-                .map(|(name, value)| (name.as_ref(), value.as_bytes()))
-                .collect(),
-            kept: (self.kept.start, self.kept.end),
+            fields: self.fields().map(|(name, value)| (name.as_ref(), value.as_bytes())).collect(),
+            kept: (self.replaced.len() as u16, self.replaced.len() as u16 + self.kept),
             tags: self.tags.iter().map(|tag| &**tag).collect(),
             replayable: self.replayable,
         };

@@ -83,17 +83,33 @@ impl PartialEq for Key {
 
 impl Eq for Key {}
 
-/// A key being written. It lives on the stack, so a lookup allocates nothing.
-#[derive(Default)]
-pub(crate) struct KeyBuf(SmallVec<[u8; 256]>);
+/// A key being written. Unless it is long it lives on the stack, so a lookup allocates nothing.
+pub(crate) struct KeyBuf {
+    short: [u8; 192],
+    length: usize,
+    /// The whole key, once it has outgrown `short`.
+    long: Vec<u8>,
+}
+
+impl Default for KeyBuf {
+    #[inline]
+    fn default() -> Self {
+        Self { short: [0; _], length: 0, long: Vec::new() }
+    }
+}
 
 impl KeyBuf {
-    #[inline]
+    #[inline(always)]
     pub(crate) fn field(&mut self, field: &[u8]) {
         if field.len() > LONGEST_FIELD {
-            return self.framed(HASHED, blake3::hash(field).as_bytes());
+            return self.hashed(field);
         }
         self.framed(field.len() as u16, field);
+    }
+
+    #[cold]
+    fn hashed(&mut self, field: &[u8]) {
+        self.framed(HASHED, blake3::hash(field).as_bytes());
     }
 
     pub(crate) fn optional(&mut self, field: Option<&[u8]>) {
@@ -110,28 +126,49 @@ impl KeyBuf {
         self.field(&text);
     }
 
-    #[inline]
+    #[inline(always)]
     fn framed(&mut self, frame: u16, bytes: &[u8]) {
-        let [low, high] = frame.to_le_bytes();
-        self.0.push(low);
-        self.0.push(high);
-        self.0.extend_from_slice(bytes);
+        let end = self.length + 2 + bytes.len();
+        match self.short.get_mut(self.length..end) {
+            Some([low, high, room @ ..]) => {
+                [*low, *high] = frame.to_le_bytes();
+                room.copy_from_slice(bytes);
+                self.length = end;
+            }
+            _ => self.outgrow(&[&frame.to_le_bytes(), bytes]),
+        }
+    }
+
+    #[cold]
+    fn outgrow(&mut self, pieces: &[&[u8]]) {
+        if self.long.is_empty() {
+            self.long.reserve(4 * self.short.len());
+            self.long.extend_from_slice(&self.short[..self.length]);
+        }
+        pieces.iter().for_each(|piece| self.long.extend_from_slice(piece));
+        self.length = self.long.len();
     }
 
     #[inline]
     pub(crate) fn bytes(&self) -> &[u8] {
-        &self.0
+        self.short.get(..self.length).unwrap_or(&self.long)
     }
 
     /// The owned key, whose first `base` bytes are its base.
     pub(crate) fn finish(&self, base: usize) -> Key {
-        Key { bytes: self.bytes().into(), base: base.min(self.0.len()) }
+        Key { bytes: self.bytes().into(), base: base.min(self.length) }
     }
 }
 
 impl From<&[u8]> for KeyBuf {
     fn from(bytes: &[u8]) -> Self {
-        Self(SmallVec::from_slice(bytes))
+        let mut key = Self::default();
+        match key.short.get_mut(..bytes.len()) {
+            Some(room) => room.copy_from_slice(bytes),
+            None => key.long = bytes.into(),
+        }
+        key.length = bytes.len();
+        key
     }
 }
 
@@ -157,6 +194,18 @@ mod tests {
         let (a, b) = (key(&[Some(&[1; 70_000])]), key(&[Some(&[1; 70_001])]));
         assert_eq!(a.len(), 34);
         assert_ne!(a, b);
+    }
+
+    #[test]
+    fn a_key_is_the_same_on_the_stack_and_off_it() {
+        for length in 180..200 {
+            let field = vec![7; length];
+            let whole = key(&[Some(&field), None, Some(b"ab")]);
+            assert_eq!(Vec::from_iter(Key::fields(&whole)), [Some(&*field), None, Some(b"ab")]);
+            let mut resumed = KeyBuf::from(&whole[..length + 4]);
+            resumed.field(b"ab");
+            assert_eq!(resumed.bytes(), whole);
+        }
     }
 
     #[test]

@@ -3,7 +3,7 @@
 use http::header::{AUTHORIZATION, COOKIE};
 use http::{Extensions, HeaderName};
 
-const API_KEY: HeaderName = HeaderName::from_static("x-api-key");
+pub(crate) static API_KEY: HeaderName = HeaderName::from_static("x-api-key");
 
 /// The credentials that the builder names, beyond the three headers that always are.
 #[derive(Clone, Debug, Default)]
@@ -19,7 +19,7 @@ impl Credentials {
     }
 
     pub(crate) fn all_headers(&self) -> impl Iterator<Item = HeaderName> {
-        [AUTHORIZATION, COOKIE, API_KEY].into_iter().chain(self.headers.iter().cloned())
+        [AUTHORIZATION, COOKIE, API_KEY.clone()].into_iter().chain(self.headers.iter().cloned())
     }
 }
 

@@ -13,7 +13,7 @@ use std::time::Duration;
 use http::HeaderName;
 use http::request::Parts;
 
-pub(crate) use self::credentials::{Credentials, ExtensionType};
+pub(crate) use self::credentials::{API_KEY, Credentials, ExtensionType};
 #[cfg(feature = "toml")]
 pub use self::file::{Policies, PoliciesError};
 pub(crate) use self::keying::{Audience, Keying};
