@@ -28,7 +28,7 @@ pub(crate) struct Demand {
 }
 
 /// `beta` is XFetch's β, with zero for off. `draw` is uniform in (0, 1].
-#[inline]
+#[inline(always)]
 pub(crate) fn decide(
     entry: &Entry,
     demand: &Demand,
@@ -178,7 +178,7 @@ mod tests {
     fn the_adaptive_lead_grows_with_cost_and_traffic_and_fades() {
         assert_eq!(adaptive_lead(400, None, 0), 900);
         let mut old = entry();
-        (0..1000).for_each(|_| old.touch());
+        old.touch(1000);
         assert_eq!(adaptive_lead(400, Some(&old), 11_000), 2385);
         old.lead = 8000;
         assert_eq!(adaptive_lead(400, Some(&old), 11_000), 6000);

@@ -146,7 +146,8 @@ impl Engine {
                 engine.refresh(job, || loader);
             }
         };
-        self.tasks.spawn(flight.instrument(span));
+        // Boxed, or it would be copied at each wrapping and each step of its task.
+        self.tasks.spawn(Box::pin(flight).instrument(span));
     }
 }
 
@@ -179,15 +180,15 @@ impl Drop for Pilot {
     fn drop(&mut self) {
         let engine = &self.engine;
         let landing = self.landing.take().unwrap_or(Landing::Failed(Failure::Panic));
-        let retry_at = engine.clock.now() + engine.settings.backoff;
+        let retry_at = || engine.clock.now() + engine.settings.backoff;
         if let Landing::Failed(_) = landing
             && let Some(entry) = engine.store.peek(self.key.bytes())
         {
-            entry.back_off_until(retry_at);
+            entry.back_off_until(retry_at());
         }
         // If the entry is still in the store, its refresh came to nothing.
         if let Some(entry) = &self.refreshed {
-            entry.back_off_until(retry_at);
+            entry.back_off_until(retry_at());
             entry.set_refreshing(false);
         }
         engine.flights.end(&self.key, &self.flight);

@@ -63,7 +63,7 @@ impl Engine {
                 None => std::future::pending().await,
             }
         };
-        let mut stamp = self.stamp(id);
+        let mut stamp = Stamp::pending(id);
         let loaded = tokio::select! {
             biased;
             loaded = self.load(job, loader, lenders, &mut stamp) => loaded,

@@ -7,7 +7,7 @@ use crate::decide::{Decision, Demand, decide, may_fall_back};
 use crate::model::{Content, Entry, Key, Millis, Outcome};
 
 impl Engine {
-    #[inline]
+    #[inline(always)]
     pub(crate) fn decide(
         &self,
         entry: &Entry,
@@ -30,11 +30,28 @@ impl Engine {
             _ if entry.left(now) <= 0 || entry.is_due() => Outcome::Stale,
             _ => Outcome::Hit,
         };
-        entry.touch();
+        entry.touch(1);
+        self.count(entry, outcome);
+        outcome
+    }
+
+    /// Whether the entry can be served with nothing more to do or say. If so, that is counted.
+    #[inline(always)]
+    pub(crate) fn count_if_plain_hit(&self, entry: &Entry, rules: &Rules, now: Millis) -> bool {
+        let is_plain = self.decide(entry, rules, &Demand::default(), now) == Decision::Serve
+            && entry.left(now) > 0
+            && !entry.is_due();
+        if is_plain {
+            self.count(entry, Outcome::Hit);
+        }
+        is_plain
+    }
+
+    #[inline(always)]
+    fn count(&self, entry: &Entry, outcome: Outcome) {
         if let Some(route) = self.routes.by_id(entry.route) {
             route.count(outcome);
         }
-        outcome
     }
 
     /// The entry that may stand in for a failed load of `key`.

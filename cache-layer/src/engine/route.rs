@@ -1,8 +1,7 @@
 //! What the cache keeps for each route: its guard and its counts.
 
-use std::cell::Cell;
+use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::atomic::{AtomicU64, AtomicUsize};
 use std::sync::{Arc, Once, OnceLock};
 use std::time::Duration;
 
@@ -10,7 +9,7 @@ use parking_lot::RwLock;
 
 use super::{Engine, Job, Notes};
 use crate::guard::Guard;
-use crate::model::{Content, Entry, Outcome, Tag};
+use crate::model::{Content, Entry, Outcome, Tag, thread_number};
 
 /// Further names share one route, which bounds memory and metric labels.
 const MAX_ROUTES: usize = 512;
@@ -37,12 +36,7 @@ pub(crate) struct Route {
 impl Route {
     #[inline]
     pub(crate) fn count(&self, outcome: Outcome) {
-        static THREADS: AtomicUsize = AtomicUsize::new(1);
-        thread_local!(static THREAD: Cell<usize> = const { Cell::new(0) });
-        if THREAD.get() == 0 {
-            THREAD.set(THREADS.fetch_add(1, Relaxed));
-        }
-        self.outcomes[THREAD.get() % STRIPES].0[outcome as usize].fetch_add(1, Relaxed);
+        self.outcomes[thread_number() % STRIPES].0[outcome as usize].fetch_add(1, Relaxed);
     }
 
     pub(crate) fn total(&self, outcome: Outcome) -> u64 {

@@ -13,11 +13,19 @@ use crate::model::{Content, Dimensions, Entry, Key, Lifetimes, Millis, Outcome, 
 const PASS_TTL: Millis = 10 * SECOND;
 
 /// The state of things just before a load calls the origin.
+#[derive(Default)]
 pub(super) struct Stamp {
     pub(super) id: u64,
     at: Millis,
     ledger: u64,
     log: Position,
+}
+
+impl Stamp {
+    /// For a load that has yet to get its permit.
+    pub(super) fn pending(id: u64) -> Self {
+        Self { id, ..Self::default() }
+    }
 }
 
 impl Engine {

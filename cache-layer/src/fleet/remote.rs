@@ -78,12 +78,18 @@ impl fmt::Display for Trouble {
 pub(crate) struct Slot {
     pub(crate) base: u128,
     pub(crate) variant: Option<u128>,
+    /// Every version of the application shares it.
+    pub(crate) lasting: bool,
 }
 
 impl Slot {
     pub(crate) fn of(key: &Key) -> Self {
         let hash = |bytes: &[u8]| u128::from_be_bytes(digest(bytes));
-        Self { base: hash(key.base_bytes()), variant: key.is_variant().then(|| hash(key.bytes())) }
+        Self {
+            base: hash(key.base_bytes()),
+            variant: key.is_variant().then(|| hash(key.bytes())),
+            lasting: key.is_lasting(),
+        }
     }
 
     /// The number that is rung when this slot's lease ends.

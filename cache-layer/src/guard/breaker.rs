@@ -42,13 +42,14 @@ impl Breaker {
         self.open.is_some()
     }
 
-    pub(super) fn refuses(&self, key: u64, now: Millis) -> bool {
+    pub(super) fn refuses(&self, key: u64, now: impl FnOnce() -> Millis) -> bool {
         self.open.as_ref().is_some_and(|open| {
-            open.culprit.is_none_or(|culprit| culprit == key) && (open.probing || now < open.until)
+            open.culprit.is_none_or(|culprit| culprit == key)
+                && (open.probing || now() < open.until)
         })
     }
 
-    pub(super) fn admit(&mut self, key: u64, now: Millis) -> Option<Role> {
+    pub(super) fn admit(&mut self, key: u64, now: impl FnOnce() -> Millis) -> Option<Role> {
         if self.refuses(key, now) {
             return None;
         }
@@ -110,7 +111,7 @@ mod tests {
     }
 
     fn load(breaker: &mut Breaker, key: u64, succeeded: bool, now: Millis) {
-        let role = breaker.admit(key, now).expect("admitted");
+        let role = breaker.admit(key, || now).expect("admitted");
         breaker.record(role, key, succeeded, now);
     }
 
@@ -128,17 +129,20 @@ mod tests {
         (100..109).for_each(|key| load(&mut breaker, key, false, 0));
         assert!(!breaker.is_open());
         load(&mut breaker, 109, false, 0);
-        assert!(breaker.refuses(500, 0));
+        assert!(breaker.refuses(500, || 0));
     }
 
     #[test]
     fn one_probe_decides_after_the_cooldown() {
         let mut breaker = opened();
         breaker.record(Role::Ordinary, 1, true, 2000);
-        assert_eq!(breaker.admit(1, 5999), None);
-        assert_eq!([breaker.admit(1, 6000), breaker.admit(2, 6000)], [Some(Role::Probe), None]);
+        assert_eq!(breaker.admit(1, || 5999), None);
+        assert_eq!(
+            [breaker.admit(1, || 6000), breaker.admit(2, || 6000)],
+            [Some(Role::Probe), None]
+        );
         breaker.record(Role::Probe, 1, false, 6000);
-        assert_eq!([breaker.admit(1, 10_999), breaker.admit(2, 10_999)], [None, None]);
+        assert_eq!([breaker.admit(1, || 10_999), breaker.admit(2, || 10_999)], [None, None]);
         load(&mut breaker, 1, true, 11_000);
         load(&mut breaker, 2, false, 11_000);
         assert!(!breaker.is_open());
@@ -147,11 +151,11 @@ mod tests {
     #[test]
     fn a_dropped_probe_makes_way_for_the_next() {
         let mut breaker = opened();
-        let role = breaker.admit(1, 6000).unwrap();
+        let role = breaker.admit(1, || 6000).unwrap();
         breaker.abandon(Role::Ordinary);
-        assert!(breaker.refuses(2, 6000));
+        assert!(breaker.refuses(2, || 6000));
         breaker.abandon(role);
-        assert_eq!(breaker.admit(2, 6000), Some(Role::Probe));
+        assert_eq!(breaker.admit(2, || 6000), Some(Role::Probe));
     }
 
     #[test]
@@ -161,7 +165,7 @@ mod tests {
         (0..100).for_each(|_| load(&mut breaker, 2, false, 5999));
         assert!(!breaker.is_open());
         (0..9).for_each(|_| load(&mut breaker, 2, false, 6000));
-        assert!(breaker.refuses(2, 6000));
+        assert!(breaker.refuses(2, || 6000));
     }
 
     #[test]
@@ -169,8 +173,8 @@ mod tests {
         let mut breaker = breaker();
         (0..10).for_each(|_| load(&mut breaker, 2, false, 0));
         load(&mut breaker, 2, false, 5000);
-        assert!(breaker.refuses(2, 5001) && !breaker.refuses(1, 5001));
+        assert!(breaker.refuses(2, || 5001) && !breaker.refuses(1, || 5001));
         load(&mut breaker, 1, false, 5001);
-        assert!(breaker.refuses(3, 5002));
+        assert!(breaker.refuses(3, || 5002));
     }
 }

@@ -75,7 +75,8 @@ impl Guard {
         let is_mine = |holder: &Holder| Arc::ptr_eq(&holder.guard, self);
         let nested = parent.as_ref().is_some_and(|parent| parent.lineage().any(is_mine));
         let breaker = self.breaker.as_ref().filter(|_| !nested);
-        if breaker.is_some_and(|breaker| breaker.lock().refuses(subject, self.clock.now())) {
+        let now = || self.clock.now();
+        if breaker.is_some_and(|breaker| breaker.lock().refuses(subject, now)) {
             return Err(Shed::BreakerOpen);
         }
 
@@ -92,7 +93,7 @@ impl Guard {
         drop(queuer);
 
         // The breaker may have opened while this call queued.
-        let role = breaker.map(|breaker| breaker.lock().admit(subject, self.clock.now()));
+        let role = breaker.map(|breaker| breaker.lock().admit(subject, now));
         let role = role.map(|role| role.ok_or(Shed::BreakerOpen)).transpose()?;
         let permit = Arc::new(Held::new(permit));
         let holder = Holder {

@@ -32,12 +32,8 @@ pub(super) struct Collector {
 }
 
 impl Collector {
-    /// `spare` is room to leave after the body, so that its buffer need not move to be stored.
-    pub(super) fn new(body: ResponseBody, cap: usize, spare: usize) -> Self {
-        let expected =
-            usize::try_from(body.size_hint().lower()).ok().filter(|&length| length <= cap);
-        let bytes = Vec::with_capacity(expected.unwrap_or(0) + spare);
-        Self { body, cap, bytes, overflow: None, progressed_at: None, flow: None }
+    pub(super) fn new(body: ResponseBody, cap: usize) -> Self {
+        Self { body, cap, bytes: Vec::new(), overflow: None, progressed_at: None, flow: None }
     }
 
     /// It can be dropped and called again without loss.
@@ -48,6 +44,13 @@ impl Collector {
         while let Some(frame) = self.body.next_frame().await {
             let Ok(frame) = frame else { return End::Broken };
             let why = match frame.data_ref() {
+                // Most bodies are one buffer that nobody else holds, which is taken over and not copied.
+                Some(data)
+                    if self.bytes.is_empty() && self.flow.is_none() && data.len() <= self.cap =>
+                {
+                    self.bytes = frame.into_data().unwrap_or_default().into();
+                    continue;
+                }
                 Some(data) if self.bytes.len() + data.len() <= self.cap => {
                     self.bytes.extend_from_slice(data);
                     self.send(|| Piece::Frame(frame));

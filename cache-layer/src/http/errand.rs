@@ -1,7 +1,5 @@
 //! One request as a load needs it: what to send the origin, and what to make of a storable response.
 
-use std::time::SystemTime;
-
 use http::header::{self, HeaderName};
 use http::request::Parts;
 use http::{HeaderMap, HeaderValue, Method, StatusCode};
@@ -13,6 +11,7 @@ use super::respond::Answer;
 use super::rules::{directives, groups, vary};
 use super::stored::{MAX_HEADERS, Stored};
 use super::target::Address;
+use super::text;
 use crate::Policy;
 use crate::engine::Draft;
 use crate::model::{Dimensions, Key, KeyBuf, Lifetimes, MAX_TAGS, Outcome, Tag};
@@ -126,13 +125,15 @@ impl Errand {
         names.sort_unstable();
         names.dedup();
         let groups = groups::names(headers, groups::GROUPS);
-        if names.len() + 2 * groups.len() + 3 > MAX_TAGS {
+        let count = 2 + usize::from(self.id.is_some()) + names.len() + 2 * groups.len();
+        if count > MAX_TAGS {
             return Err(Outcome::TooManyTags);
         }
         if headers.len() > MAX_HEADERS {
             return Err(Outcome::TooLarge);
         }
-        let mut tags = vec![address.tag(), address.tag_on_any_host()];
+        let mut tags = Vec::with_capacity(count);
+        tags.extend([address.tag(), address.tag_on_any_host()]);
         tags.extend(self.id.into_iter().chain(names.iter().map(|name| Tag::named(name))));
         tags.extend(groups.iter().flat_map(|group| [Tag::named(group), address.group_tag(group)]));
         Ok(Labels(tags, names))
@@ -150,16 +151,11 @@ impl Errand {
         let (spec, headers) = (self.policy.spec(), &head.headers);
         let mut added = Vec::with_capacity(4);
         if head.status == StatusCode::OK && !headers.contains_key(header::ETAG) {
-            // Weak, since a compression layer outside the cache changes the bytes and not the tag.
-            let tag = format!("W/\"{:032x}\"", xxhash_rust::xxh3::xxh3_128(&body));
-            added.extend(HeaderValue::try_from(tag).map(|tag| (header::ETAG, tag)));
+            added.extend(text::entity_tag(&body).map(|tag| (header::ETAG, tag)));
         }
         // RFC 9110 §6.6.1. Under a `ttl` policy the server dates each answer, and `Age` says the rest.
         if spec.ttl.is_none() && !headers.contains_key(header::DATE) {
-            added.extend(
-                HeaderValue::try_from(httpdate::fmt_http_date(SystemTime::now()))
-                    .map(|date| (header::DATE, date)),
-            );
+            added.extend(text::date_now().map(|date| (header::DATE, date)));
         }
         let advertises =
             spec.advertise && spec.ttl.is_some() && !headers.contains_key(header::CACHE_CONTROL);

@@ -29,7 +29,7 @@ impl<'a> Glimpse<'a> {
         let stored = entry.value::<super::stored::Stored>()?;
         let url = super::key::read_url(key.bytes()).filter(|_| stored.replayable);
         Some(Self {
-            status: stored.status.as_u16(),
+            status: stored.head.status.as_u16(),
             bytes: stored.body.len(),
             public: url.map(|(host, target)| (host, target, &*stored.tags)),
         })

@@ -33,13 +33,21 @@ impl Cache {
     /// # Ok::<(), cache_layer::BuildError>(())
     /// ```
     pub fn layer(&self, policy: Policy) -> CacheLayer {
-        CacheLayer(Arc::new((self.clone(), policy)))
+        CacheLayer(Arc::new(Shared { cache: self.clone(), policy }))
     }
 }
 
 /// The layer that [`Cache::layer`] makes.
 #[derive(Clone, Debug)]
-pub struct CacheLayer(Arc<(Cache, Policy)>);
+pub struct CacheLayer(Arc<Shared>);
+
+/// axum clones the service for every request, so this keeps clear of its count's cache line.
+#[derive(Debug)]
+#[repr(align(128))]
+struct Shared {
+    cache: Cache,
+    policy: Policy,
+}
 
 impl<S> Layer<S> for CacheLayer {
     type Service = CacheService<S>;
@@ -80,7 +88,7 @@ where
 
     #[inline]
     fn call(&mut self, request: Request<ReqBody>) -> Self::Future {
-        let (cache, policy) = &*self.layer.0;
+        let Shared { cache, policy } = &*self.layer.0;
         serve(Site::new(cache, policy), request, || self.inner.clone())
     }
 }

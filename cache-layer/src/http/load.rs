@@ -4,6 +4,7 @@ use std::marker::PhantomData;
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
+use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 use http::response::Parts;
 use http::{HeaderMap, Request, Response, StatusCode};
@@ -108,7 +109,8 @@ impl<E> Load<E> {
             && let Some(stored) =
                 self.order.previous.as_ref().and_then(|entry| entry.value::<Stored>())
         {
-            (head.status, head.headers) = (stored.status, fields::updated(headers, head.headers));
+            (head.status, head.headers) =
+                (stored.head.status, fields::updated(headers, head.headers));
             body = ResponseBody::full(stored.body.clone());
             caching.tags.extend_from_slice(&stored.tags);
             revalidated = true;
@@ -148,11 +150,11 @@ impl<E> Load<E> {
             Ok(labels) => labels,
             Err(why) => return self.unshareable(Response::from_parts(head, body), why),
         };
-        let spare = head.headers.values().map(|value| value.len()).sum::<usize>() + 128;
-        let mut collector = Collector::new(body, self.errand.max_body, spare);
-        let end = match timeout(SLOW_BODY, collector.run()).await {
-            Ok(end) => Some(end),
-            Err(_) => Box::pin(self.collect_slowly(&head, &mut collector)).await,
+        let mut collector = Collector::new(body, self.errand.max_body);
+        // Most bodies are at hand, and need no timer.
+        let end = match collector.run().now_or_never() {
+            None => Box::pin(self.collect_slowly(&head, &mut collector)).await,
+            end => end,
         };
         match end {
             Some(End::Whole) => Loaded::Shareable(self.errand.draft(
@@ -176,6 +178,9 @@ impl<E> Load<E> {
 
     /// At the load timeout, a body that is still arriving is a stream; one that has stalled is `None`.
     async fn collect_slowly(&mut self, head: &Parts, collector: &mut Collector) -> Option<End> {
+        if let Ok(end) = timeout(SLOW_BODY, collector.run()).await {
+            return Some(end);
+        }
         if self.first.is_some() {
             self.tell(Own::Answer(
                 Response::from_parts(head.clone(), collector.flow()),
@@ -192,7 +197,7 @@ impl<E> Load<E> {
     async fn fail(&mut self, head: Parts, body: ResponseBody, shareable: bool) -> Loaded {
         let status = head.status;
         let mut shared = None;
-        let mut collector = Collector::new(body, self.errand.max_body, 0);
+        let mut collector = Collector::new(body, self.errand.max_body);
         if shareable && head.headers.len() <= MAX_HEADERS {
             match timeout(SLOW_BODY, collector.run()).await {
                 Ok(End::Whole) => {

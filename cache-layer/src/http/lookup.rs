@@ -11,7 +11,7 @@ use super::layer::{ResponseFuture, State};
 use super::miss::Visit;
 use super::nest::Nest;
 use super::request::{self, Survey};
-use super::respond::{self, Answer, Status};
+use super::respond::{self, OwnCopy, Status};
 use super::rules::directives::Directives;
 use super::stored::Stored;
 use super::{key, target};
@@ -19,6 +19,7 @@ use crate::decide::{Decision, Demand};
 use crate::engine::Route;
 use crate::model::{Content, Entry, KeyBuf, Outcome};
 use crate::policy::Audience;
+use crate::store::Seated;
 use crate::{Cache, Policy};
 
 /// The cache and policy that a request meets, and what its way in adds to them.
@@ -48,6 +49,7 @@ impl<'a> Site<'a> {
 }
 
 /// What a lookup has found out about a request.
+#[derive(Default)]
 pub(super) struct Inquiry {
     pub(super) survey: Survey,
     pub(super) demand: Demand,
@@ -69,35 +71,65 @@ where
     B: Body + Default + Send + 'static,
 {
     let (mut request, body) = request.into_parts();
-    let mut inquiry = Inquiry {
-        survey: Survey::default(),
-        demand: Demand::default(),
-        only_if_cached: false,
-        key: KeyBuf::default(),
-        base: 0,
-        seen: None,
-    };
+    let mut inquiry = Inquiry::default();
     let has_body = !body.is_end_stream() && body.size_hint().exact() != Some(0);
     if let Err(why) = inquiry.look(&site, &mut request, has_body) {
-        return ResponseFuture(State::Waiting(forward::bypass(
-            site,
-            Request::from_parts(request, body),
-            why,
-            origin(),
-        )));
+        let request = Request::from_parts(request, body);
+        return ResponseFuture(State::Waiting(forward::bypass(site, request, why, origin())));
     }
-    ResponseFuture(match inquiry.hit(&site, &request) {
-        Some((answer, Decision::Refresh)) => {
-            Visit::new(site, request, inquiry).refresh(origin());
-            State::Ready(Some(answer))
+
+    let (engine, spec) = (site.cache.engine(), site.policy.spec());
+    let is_whole = !inquiry.survey.selective && request.method == Method::GET;
+    let is_plain = is_whole && inquiry.demand == Demand::default();
+    let mut is_sample;
+    loop {
+        let plain_hit = |entry: &Entry, copy: &mut OwnCopy| {
+            let now = is_plain.then(|| engine.clock.now())?;
+            engine.count_if_plain_hit(entry, &spec.rules, now).then(|| copy.hit(entry.age(now)))
+        };
+        is_sample = match engine.store.front().serve(inquiry.key.bytes(), plain_hit) {
+            Seated::Served(answer) => return ResponseFuture(State::Ready(Some(answer))),
+            seated => matches!(seated, Seated::Sample),
+        };
+        inquiry.seen = engine.store.get(inquiry.key.bytes());
+        let Some(Entry { content: Content::Varies(dimensions, _), .. }) = inquiry.seen.as_deref()
+        else {
+            break;
+        };
+        key::write_variant(
+            &mut inquiry.key,
+            &request.headers,
+            dimensions,
+            &spec.keying,
+            site.cache.credentials(),
+        );
+    }
+
+    if let Some(entry) = &inquiry.seen
+        && let Some(stored) = entry.value::<Stored>()
+        && let now = engine.clock.now()
+        && let decision = engine.decide(entry, &spec.rules, &inquiry.demand, now)
+        && decision != Decision::Load
+    {
+        let outcome = engine.count_hit(entry, decision, now);
+        if is_whole && outcome == Outcome::Hit && decision == Decision::Serve {
+            if is_sample {
+                engine.store.seat(inquiry.key.finish(inquiry.base), entry, OwnCopy::of(stored));
+            }
+            return ResponseFuture(State::Ready(Some(respond::hit(stored, entry.age(now)))));
         }
-        Some((answer, _)) => State::Ready(Some(answer)),
-        None => State::Waiting(Box::pin(Visit::new(site, request, inquiry).miss(origin()))),
-    })
+        let answer = respond::from_entry(entry, stored, now, Status::of(outcome, None));
+        let answer = if is_whole { answer } else { respond::tailor(answer, &request) };
+        if decision == Decision::Refresh {
+            Visit::new(site, request, inquiry).refresh(origin());
+        }
+        return ResponseFuture(State::Ready(Some(answer)));
+    }
+    ResponseFuture(State::Waiting(Visit::new(site, request, inquiry).miss(origin())))
 }
 
 impl Inquiry {
-    /// Works out the key and reads the store, or says why the request is not for the cache.
+    /// Works out the key, or says why the request is not for the cache.
     #[inline(always)]
     fn look(
         &mut self,
@@ -141,32 +173,6 @@ impl Inquiry {
             self.key.field(site.keyed);
         }
         self.base = self.key.bytes().len();
-
-        let store = &site.cache.engine().store;
-        self.seen = store.get(self.key.bytes());
-        if let Some(Entry { content: Content::Varies(dimensions, _), .. }) = self.seen.as_deref() {
-            key::write_variant(&mut self.key, &request.headers, dimensions, keying, credentials);
-            self.seen = store.get(self.key.bytes());
-        }
         Ok(())
-    }
-
-    /// The answer, if the entry that was seen gives one.
-    #[inline(always)]
-    fn hit(&self, site: &Site<'_>, request: &Parts) -> Option<(Answer, Decision)> {
-        let (engine, entry) = (site.cache.engine(), self.seen.as_deref()?);
-        let (stored, now) = (entry.value::<Stored>()?, engine.clock.now());
-        let decision = engine.decide(entry, &site.policy.spec().rules, &self.demand, now);
-        if decision == Decision::Load {
-            return None;
-        }
-        let mut answer = match engine.count_hit(entry, decision, now) {
-            Outcome::Hit => respond::hit(stored, entry.age(now)),
-            outcome => respond::from_entry(entry, stored, now, Status::of(outcome, None)),
-        };
-        if self.survey.selective || request.method != Method::GET {
-            answer = respond::tailor(answer, request);
-        }
-        Some((answer, decision))
     }
 }

@@ -3,6 +3,7 @@
 use std::marker::PhantomData;
 use std::sync::Arc;
 
+use futures_util::future::BoxFuture;
 use http::request::Parts;
 use http::{Method, Request, StatusCode};
 use tokio::sync::oneshot;
@@ -84,18 +85,19 @@ impl Visit {
         self.cache.engine().refresh(self.job.clone(), || self.loader(origin, None));
     }
 
+    #[inline(never)]
     pub(super) fn miss<S: Origin<B>, B: Default + Send + 'static>(
-        self,
+        mut self,
         origin: S,
-    ) -> impl Future<Output = Result<Answer, S::Failure>> {
+    ) -> BoxFuture<'static, Result<Answer, S::Failure>> {
         // Made here, so that a future which is never polled is still counted.
         let mut tally = Tally::of_miss(&self.job);
         super::inspect::watch(self.cache.engine(), &self.errand.request, &mut tally);
-        async move { self.wait(origin, &mut tally).await }
+        Box::pin(async move { self.wait(origin, &mut tally).await })
     }
 
     async fn wait<S: Origin<B>, B: Default + Send + 'static>(
-        mut self,
+        &mut self,
         origin: S,
         tally: &mut Tally,
     ) -> Result<Answer, S::Failure> {
@@ -273,12 +275,10 @@ impl Visit {
 
     /// Says why the request went towards the origin (RFC 9211 §2.2).
     fn status(&self, outcome: Outcome) -> Status {
-        let now = self.cache.engine().clock.now();
+        let is_fresh = |entry: &Entry| entry.left(self.cache.engine().clock.now()) > 0;
         let why = match self.job.seen.as_deref().filter(|entry| entry.value::<Stored>().is_some()) {
             Some(entry) if entry.is_purged() => "miss",
-            Some(entry) if entry.left(now) > 0 && self.job.demand != Default::default() => {
-                "request"
-            }
+            Some(entry) if self.job.demand != Default::default() && is_fresh(entry) => "request",
             Some(_) => "stale",
             None if self.job.key.is_variant() => "vary-miss",
             None => "uri-miss",

@@ -24,6 +24,7 @@ mod stored;
 #[cfg(feature = "toml")]
 mod table;
 mod target;
+mod text;
 #[cfg(feature = "axum")]
 mod warm_up;
 

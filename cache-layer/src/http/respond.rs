@@ -1,7 +1,6 @@
 //! Building the answers, each with its `Cache-Status` (RFC 9211).
 
-use std::fmt::Write;
-
+use bytes::Bytes;
 use http::header::{self, HeaderName};
 use http::request::Parts;
 use http::{HeaderMap, HeaderValue, Method, Response, StatusCode};
@@ -9,7 +8,11 @@ use http::{HeaderMap, HeaderValue, Method, Response, StatusCode};
 use super::ResponseBody;
 use super::rules::conditions::{Selection, select};
 use super::stored::{HIT, Stored};
+use super::text;
 use crate::model::{Entry, Failure, Millis, Outcome, SECOND};
+
+/// What this cache calls itself in `Cache-Status`.
+const NAME: &str = "cache-layer";
 
 pub(super) type Answer = Response<ResponseBody>;
 
@@ -32,31 +35,24 @@ impl Status {
 
     /// This cache's member, after `earlier` ones. `left` is the entry's time to expiry.
     fn header(self, earlier: &[u8], left: Option<Millis>) -> HeaderValue {
-        let mut text = String::with_capacity(96);
-        text.push_str("cache-layer");
-        match self.forwarded {
-            Some(why) => text.extend(["; fwd=", why]),
-            None if left.is_some() => text.push_str("; hit"),
-            None => {}
+        let [mut status, mut ttl] = [itoa::Buffer::new(); 2];
+        let is_plain =
+            matches!(self.outcome, Outcome::Loaded | Outcome::Coalesced | Outcome::Method);
+        let parameters = [
+            self.forwarded.map(|why| ["; fwd=", why]).or(left.map(|_| ["; hit", ""])),
+            self.origin_status.map(|code| ["; fwd-status=", status.format(code)]),
+            (self.outcome == Outcome::Coalesced).then_some(["; collapsed", ""]),
+            self.stored.then_some(["; stored", ""]),
+            left.map(|left| ["; ttl=", ttl.format(left.div_euclid(SECOND))]),
+            (!is_plain).then(|| ["; detail=", self.outcome.reason()]),
+        ];
+        let mut text = Vec::with_capacity(earlier.len() + 96);
+        text.extend_from_slice(earlier);
+        text.extend_from_slice(NAME.as_bytes());
+        for piece in parameters.iter().flatten().flatten() {
+            text.extend_from_slice(piece.as_bytes());
         }
-        if let Some(status) = self.origin_status {
-            let _ = write!(text, "; fwd-status={status}");
-        }
-        match self.outcome {
-            Outcome::Coalesced => text.push_str("; collapsed"),
-            _ if self.stored => text.push_str("; stored"),
-            _ => {}
-        }
-        if let Some(left) = left {
-            let _ = write!(text, "; ttl={}", left.div_euclid(SECOND));
-        }
-        if !matches!(self.outcome, Outcome::Loaded | Outcome::Coalesced | Outcome::Method) {
-            text.extend(["; detail=", self.outcome.reason()]);
-        }
-        [earlier, text.as_bytes()]
-            .concat()
-            .try_into()
-            .unwrap_or(HeaderValue::from_static("cache-layer"))
+        text.try_into().unwrap_or(const { HeaderValue::from_static(NAME) })
     }
 
     /// Adds the header after any that caches nearer the origin added.
@@ -67,22 +63,57 @@ impl Status {
 }
 
 /// A plain hit. Its `Cache-Status` has no `ttl`, so that it can be built beforehand.
-#[inline]
+#[inline(always)]
 pub(super) fn hit(stored: &Stored, age: Millis) -> Answer {
-    let mut answer = Response::new(ResponseBody::full(stored.body.clone()));
-    *answer.status_mut() = stored.status;
-    *answer.headers_mut() = stored.headers.clone();
-    if let Some(value) = answer.headers_mut().values_mut().next() {
-        *value = age_value(age / SECOND);
+    let mut head = stored.head.clone();
+    set_age(&mut head.headers, age / SECOND);
+    Response::from_parts(head, ResponseBody::full(stored.body.clone()))
+}
+
+#[inline(always)]
+fn set_age(stored: &mut HeaderMap, seconds: Millis) {
+    if let Some(value) = stored.values_mut().next() {
+        *value = text::number(seconds as u64);
     }
-    answer
+}
+
+/// A stored response with reference counts of its own, for one thread. The body is not copied.
+pub(super) struct OwnCopy {
+    head: http::response::Parts,
+    body: Bytes,
+    seconds: Millis,
+}
+
+impl OwnCopy {
+    #[cold]
+    pub(super) fn of(stored: &Stored) -> Box<Self> {
+        let mut head = stored.head.clone();
+        // Static values have no count, and are better left so.
+        let is_shared = |name: &HeaderName| {
+            ![header::AGE, header::CACHE_STATUS].contains(name)
+                && (name != header::CONTENT_LENGTH || stored.body.len() >= 10_000)
+        };
+        for (_, value) in head.headers.iter_mut().filter(|(name, _)| is_shared(name)) {
+            *value = HeaderValue::from_bytes(value.as_bytes()).unwrap_or_else(|_| value.clone());
+        }
+        Box::new(Self { head, body: Bytes::from_owner(stored.body.clone()), seconds: 0 })
+    }
+
+    #[inline(always)]
+    pub(super) fn hit(&mut self, age: Millis) -> Answer {
+        if self.seconds != age / SECOND {
+            self.seconds = age / SECOND;
+            set_age(&mut self.head.headers, self.seconds);
+        }
+        Response::from_parts(self.head.clone(), ResponseBody::full(self.body.clone()))
+    }
 }
 
 /// Any other answer from an entry.
 pub(super) fn from_entry(entry: &Entry, stored: &Stored, now: Millis, status: Status) -> Answer {
     let mut answer = hit(stored, entry.age(now));
     let headers = answer.headers_mut();
-    if let Some(value) = headers.values_mut().nth(1) {
+    if let Some(value) = headers.values_mut().nth(1).filter(|_| status.outcome != Outcome::Hit) {
         let earlier = value.as_bytes().strip_suffix(HIT.as_bytes()).unwrap_or_default();
         *value = status.header(earlier, Some(entry.left(now)));
     }
@@ -90,26 +121,6 @@ pub(super) fn from_entry(entry: &Entry, stored: &Stored, now: Millis, status: St
         headers.remove(header::AGE);
     }
     answer
-}
-
-/// Ages under 10,000 s are slices of one static string, so they need no allocation.
-#[inline]
-fn age_value(seconds: Millis) -> HeaderValue {
-    static DIGITS: [u8; 40_000] = {
-        let (mut digits, mut index) = ([0; 40_000], 0);
-        while index < digits.len() {
-            digits[index] = b'0' + (index / 4 / [1000, 100, 10, 1][index % 4] % 10) as u8;
-            index += 1;
-        }
-        digits
-    };
-    static AGES: &str = match str::from_utf8(&DIGITS) {
-        Ok(ages) => ages,
-        Err(_) => "",
-    };
-    let (end, width) =
-        (4 * seconds as usize + 4, seconds.checked_ilog10().unwrap_or(0) as usize + 1);
-    AGES.get(end - width..end).map_or_else(|| seconds.into(), HeaderValue::from_static)
 }
 
 /// Applies the method, conditions and range that a load leaves off.
@@ -177,7 +188,7 @@ pub(super) fn from_failure(failure: &Failure, cooldown: Millis) -> Answer {
             if let Some(stored) = detail.downcast_ref::<Stored>() =>
         {
             let mut answer = Response::new(ResponseBody::full(stored.body.clone()));
-            (*answer.status_mut(), *answer.headers_mut()) = (stored.status, stored.original());
+            (*answer.status_mut(), *answer.headers_mut()) = (stored.head.status, stored.original());
             return answer;
         }
         Failure::Cycle => return bare(StatusCode::LOOP_DETECTED),

@@ -1,11 +1,13 @@
-//! A response as an entry holds it: one buffer for the body and the header values, shared by every hit.
+//! A response as an entry holds it: its body and its header values are shared by every hit.
 
 use bytes::Bytes;
 use http::header::{AGE, CACHE_STATUS, CONTENT_LENGTH};
-use http::{HeaderMap, HeaderName, HeaderValue, StatusCode};
+use http::response::Parts;
+use http::{HeaderMap, HeaderName, HeaderValue, Response, StatusCode};
 use serde::{Deserialize, Serialize};
 
 use super::rules::fields;
+use super::text;
 use crate::model::Value;
 
 /// A response with more headers is not stored, which keeps every header map far below its limit.
@@ -14,8 +16,8 @@ pub(super) const MAX_HEADERS: usize = 1024;
 /// This cache's member of `Cache-Status` on a plain hit.
 pub(super) const HIT: &str = "cache-layer; hit";
 
-/// The allocator's headers and the buffer's count.
-const BOOKKEEPING: usize = 112;
+/// The allocator's headers and the buffers' counts.
+const BOOKKEEPING: usize = 160;
 
 /// What a header map spends on a header beyond its text: a bucket and a share of the index.
 const HEADER_SLOT: usize = 116;
@@ -23,10 +25,9 @@ const HEADER_SLOT: usize = 116;
 type Field = (HeaderName, HeaderValue);
 
 pub(super) struct Stored {
-    pub(super) status: StatusCode,
     /// Ready to be cloned for a hit, which costs a third of building it: `Age` and `Cache-Status`
     /// first, then the origin's headers, then the cache's own.
-    pub(super) headers: HeaderMap,
+    pub(super) head: Parts,
     /// How many of the origin's headers that has.
     kept: u16,
     /// The origin's headers that the cache's own replaced.
@@ -50,7 +51,7 @@ impl Stored {
     ) -> Self {
         fields::remove_unstorable(&mut origin);
         if status != StatusCode::NO_CONTENT {
-            own.push((CONTENT_LENGTH, body.len().into()));
+            own.push((CONTENT_LENGTH, text::number(body.len() as u64)));
         }
         let (mut replaced, mut served) = (Vec::new(), Vec::with_capacity(origin.len() + own.len()));
         for (name, value) in &origin {
@@ -66,24 +67,28 @@ impl Stored {
         Self::pack(status, replaced, served, kept, body)
     }
 
-    /// Copies the values in after the body. Each may be a slice of a large read buffer, which it would
+    /// Copies the values into one buffer. Each may be a slice of a large read buffer, which it would
     /// otherwise keep alive outside the budget.
     fn pack(
         status: StatusCode,
         replaced: Vec<(HeaderName, &[u8])>,
         served: Vec<(HeaderName, &[u8])>,
         kept: u16,
-        mut buffer: Vec<u8>,
+        body: Vec<u8>,
     ) -> Self {
         let values = || replaced.iter().chain(&served).map(|(_, value)| *value);
-        let length = buffer.len();
-        buffer.reserve_exact(values().map(<[u8]>::len).sum());
+        let mut buffer = Vec::with_capacity(values().map(<[u8]>::len).sum());
         values().for_each(|value| buffer.extend_from_slice(value));
-        let mut rest = Bytes::from(buffer.into_boxed_slice());
-        let body = rest.split_to(length);
+        let (mut rest, length, body) =
+            (Bytes::from(buffer), body.len(), body.into_boxed_slice().into());
         let mut field = |(name, value): (HeaderName, &[u8])| {
-            let value = HeaderValue::from_maybe_shared(rest.split_to(value.len()));
-            (name, value.unwrap_or(HeaderValue::from_static("")))
+            let shared = rest.split_to(value.len());
+            let value = match name {
+                // Each shared value is a count that all threads write on a hit.
+                _ if name == CONTENT_LENGTH && length < 10_000 => Ok(text::number(length as u64)),
+                _ => HeaderValue::from_maybe_shared(shared),
+            };
+            (name, value.unwrap_or(const { HeaderValue::from_static("") }))
         };
         let replaced: Box<[Field]> = replaced.into_iter().map(&mut field).collect();
 
@@ -93,11 +98,14 @@ impl Stored {
         for (name, value) in served.into_iter().map(field) {
             headers.append(name, value);
         }
-        // A clone has no spare buckets.
-        let headers = headers.clone();
+        if headers.capacity() > headers.keys_len() + 1 {
+            // A clone has no spare buckets.
+            headers = headers.clone();
+        }
+        let (mut head, ()) = Response::new(()).into_parts();
+        (head.status, head.headers) = (status, headers);
         Self {
-            status,
-            headers,
+            head,
             kept,
             replaced,
             body,
@@ -109,7 +117,10 @@ impl Stored {
 
     /// In three runs: the origin's that were replaced, the origin's others, and the cache's own.
     fn fields(&self) -> impl Iterator<Item = (&HeaderName, &HeaderValue)> {
-        self.replaced.iter().map(|(name, value)| (name, value)).chain(self.headers.iter().skip(2))
+        self.replaced
+            .iter()
+            .map(|(name, value)| (name, value))
+            .chain(self.head.headers.iter().skip(2))
     }
 
     /// The headers as the origin sent them.
@@ -185,7 +196,7 @@ impl Value for Stored {
 
     fn encode(&self, out: &mut Vec<u8>) {
         let head = Head {
-            status: self.status.as_u16(),
+            status: self.head.status.as_u16(),
             fields: self.fields().map(|(name, value)| (name.as_ref(), value.as_bytes())).collect(),
             kept: (self.replaced.len() as u16, self.replaced.len() as u16 + self.kept),
             tags: self.tags.iter().map(|tag| &**tag).collect(),

@@ -5,6 +5,7 @@ use http::request::Parts;
 use http::uri::PathAndQuery;
 use http::{HeaderValue, Uri};
 use iri_string::types::{UriAbsoluteStr, UriReferenceStr};
+use smallvec::SmallVec;
 
 use crate::model::{PurgeKind, Tag};
 use crate::policy::Keying;
@@ -83,12 +84,14 @@ impl Address {
 
     pub(super) fn new(host: &str, uri: &Uri) -> Self {
         let host = [":80", ":443"].iter().find_map(|port| host.strip_suffix(port)).unwrap_or(host);
-        let mut target = uri.path().to_owned();
-        let mut parameters: Vec<&str> =
-            uri.query().unwrap_or("").split('&').filter(|part| !part.is_empty()).collect();
+        let mut target = String::with_capacity(path_and_query(uri).len() + 1);
+        target.push_str(uri.path());
+        let parameters = uri.query().unwrap_or("").split('&').filter(|part| !part.is_empty());
+        let mut parameters: SmallVec<[&str; 8]> = parameters.collect();
         parameters.sort_unstable();
         for (index, parameter) in parameters.iter().enumerate() {
-            target.extend([if index == 0 { "?" } else { "&" }, parameter]);
+            target.push(if index == 0 { '?' } else { '&' });
+            target.push_str(parameter);
         }
         Self { host: host.to_ascii_lowercase(), target }
     }

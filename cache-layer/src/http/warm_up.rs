@@ -20,7 +20,7 @@ use tower::ServiceExt;
 
 use super::key::read_url;
 use super::stored::Stored;
-use crate::model::Key;
+use crate::model::{Key, LASTING};
 use crate::{Cache, Policy};
 
 const RATE: NonZeroU32 = NonZeroU32::new(50).unwrap();
@@ -94,7 +94,8 @@ impl WarmUpBuilder {
     }
 
     /// Remembers up to this many of the most popular URLs in Redis or on disk, and requests them,
-    /// hottest first, after the listed ones.
+    /// hottest first, after the listed ones. The list is saved every ten seconds, and outlives a new
+    /// [version](crate::CacheBuilder::version).
     ///
     /// Only responses that are keyed by URL alone are remembered, and no credential header is. A secret
     /// in a query string would be, so keep secrets out of those.
@@ -140,7 +141,7 @@ impl WarmUpBuilder {
     }
 
     fn list(&self) -> (String, Policy) {
-        (format!("cache-layer:popular:{}", self.host), Policy::ttl(REMEMBER_FOR).name("warm-up"))
+        (format!("{LASTING}popular:{}", self.host), Policy::ttl(REMEMBER_FOR).name("warm-up"))
     }
 
     async fn recall(&self) -> Vec<Visit> {

@@ -2,7 +2,7 @@
 
 use std::any::Any;
 use std::sync::Arc;
-use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicI64, AtomicU32, AtomicU64};
 
 use parking_lot::Mutex;
@@ -53,6 +53,8 @@ pub(crate) struct Entry {
     due: AtomicBool,
     purged: AtomicBool,
     refreshing: AtomicBool,
+    /// A thread may have it at its front.
+    seated: AtomicBool,
 }
 
 impl Entry {
@@ -82,6 +84,7 @@ impl Entry {
             due: false.into(),
             purged: false.into(),
             refreshing: false.into(),
+            seated: false.into(),
         }
     }
 
@@ -146,13 +149,21 @@ impl Entry {
 
     /// Returns whether it was being refreshed before.
     pub(crate) fn set_refreshing(&self, refreshing: bool) -> bool {
-        self.refreshing.swap(refreshing, std::sync::atomic::Ordering::AcqRel)
+        self.refreshing.swap(refreshing, AcqRel)
     }
 
-    /// Counts a hit. A race may lose one, which ranking can afford and which spares a locked write.
+    pub(crate) fn is_seated(&self) -> bool {
+        self.seated.load(SeqCst)
+    }
+
+    pub(crate) fn mark_seated(&self) {
+        self.seated.store(true, SeqCst);
+    }
+
+    /// Counts hits. A race may lose some, which ranking can afford and which spares a locked write.
     #[inline]
-    pub(crate) fn touch(&self) {
-        self.hits.store(self.hits().saturating_add(1), Relaxed);
+    pub(crate) fn touch(&self, hits: u32) {
+        self.hits.store(self.hits().saturating_add(hits), Relaxed);
     }
 
     #[inline]

@@ -13,6 +13,9 @@ const LONGEST_FIELD: usize = 1024;
 const HASHED: u16 = u16::MAX;
 const ABSENT: u16 = u16::MAX - 1;
 
+/// How the name of a value begins if it is the cache's own, and outlives a new version.
+pub(crate) const LASTING: &str = "cache-layer:";
+
 /// The first `N` bytes, up to 32, of a cryptographic hash.
 pub(crate) fn digest<const N: usize>(bytes: &[u8]) -> [u8; N] {
     let hash = blake3::hash(bytes);
@@ -33,6 +36,13 @@ impl Key {
 
     pub(crate) fn base_bytes(&self) -> &[u8] {
         &self.bytes[..self.base]
+    }
+
+    /// Whether every version of the application shares it, as the key of a [`LASTING`] value.
+    pub(crate) fn is_lasting(&self) -> bool {
+        let mut fields = Self::fields(&self.bytes).flatten();
+        fields.next() == Some(&[])
+            && fields.next().is_some_and(|name| name.starts_with(LASTING.as_bytes()))
     }
 
     pub(crate) fn is_variant(&self) -> bool {

@@ -6,12 +6,14 @@ mod key;
 mod lifetimes;
 mod outcome;
 mod tag;
+mod thread;
 mod time;
 
 pub(crate) use entry::{Content, Dimensions, Entry, Value};
 pub(crate) use failure::{Failure, Shed};
-pub(crate) use key::{Key, KeyBuf, digest};
+pub(crate) use key::{Key, KeyBuf, LASTING, digest};
 pub(crate) use lifetimes::Lifetimes;
 pub(crate) use outcome::Outcome;
 pub(crate) use tag::{MAX_TAGS, Purge, PurgeKind, Tag};
+pub(crate) use thread::thread_number;
 pub(crate) use time::{Clock, FOREVER, Millis, SECOND, duration, millis};

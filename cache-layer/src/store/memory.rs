@@ -1,5 +1,6 @@
 //! The memory store: bounded by weight, and resistant to scans. It knows nothing of expiry.
 
+use std::any::Any;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Once};
@@ -9,6 +10,7 @@ use parking_lot::Mutex;
 use quick_cache::sync::Cache;
 use quick_cache::{Lifecycle, OptionsBuilder, Weighter};
 
+use super::front::Front;
 use crate::model::{Content, Dimensions, Entry, Key, Lifetimes};
 
 /// The most variants that one base key has at a time.
@@ -29,6 +31,8 @@ pub(crate) struct Memory {
     keeper: Keeper,
     /// Makes changes to the lists of variants one at a time.
     variants: Mutex<()>,
+    /// The greatest weight that a shard admits.
+    largest: u64,
     too_large: Once,
 }
 
@@ -44,7 +48,13 @@ impl Memory {
         let keeper = Keeper::default();
         let entries =
             Cache::with_options(options, Scale, FixedState::with_seed(seed), keeper.clone());
-        Self { entries, keeper, variants: Mutex::new(()), too_large: Once::new() }
+        Self {
+            largest: entries.shard_capacity() / 10 * 9,
+            entries,
+            keeper,
+            variants: Mutex::new(()),
+            too_large: Once::new(),
+        }
     }
 
     #[inline]
@@ -58,7 +68,7 @@ impl Memory {
     }
 
     pub(crate) fn insert(&self, key: Key, entry: Arc<Entry>) {
-        if weigh(&key, &entry) > self.entries.shard_capacity() / 10 * 9 {
+        if weigh(&key, &entry) > self.largest {
             self.too_large.call_once(|| {
                 tracing::warn!(
                     "a value is too large to keep in memory: raise `max_body` and `memory`"
@@ -72,6 +82,20 @@ impl Memory {
         // The entry that this one replaces is among them, and was not evicted.
         let evicted = displaced.iter().filter(|(other, _)| *other != key).count();
         self.keeper.0.evictions.fetch_add(evicted as u64, Relaxed);
+    }
+
+    #[inline]
+    pub(crate) fn front(&self) -> &Front {
+        &self.keeper.0.front
+    }
+
+    /// Seats an entry at this thread's front, with the caller's `copy` of it.
+    pub(crate) fn seat(&self, key: Key, entry: &Arc<Entry>, copy: Box<dyn Any + Send>) {
+        self.front().seat(key.clone(), entry.clone(), copy);
+        // It may have left the store just before it was seated.
+        if !self.peek(key.bytes()).is_some_and(|stored| Arc::ptr_eq(&stored, entry)) {
+            self.front().unseat(&key, entry);
+        }
     }
 
     /// Stores a variant and lists it under its base. When the list is full, the least popular makes
@@ -126,7 +150,7 @@ impl Memory {
 
     fn remove(&self, key: &Key) {
         self.keeper.0.pins.lock().release(key);
-        self.entries.remove(key);
+        self.entries.remove(key).inspect(|(_, removed)| self.front().unseat(key, removed));
     }
 
     fn pin(&self, key: &Key, entry: &Entry) {
@@ -199,12 +223,13 @@ impl Weighter<Key, Arc<Entry>> for Scale {
     }
 }
 
-/// Keeps pinned entries from eviction.
+/// Keeps pinned entries from eviction, and sees the others out.
 #[derive(Clone, Default)]
 struct Keeper(Arc<Kept>);
 
 #[derive(Default)]
 struct Kept {
+    front: Front,
     pins: Mutex<Pins>,
     evictions: AtomicU64,
 }
@@ -218,7 +243,9 @@ struct Pins {
 
 impl Pins {
     fn release(&mut self, key: &Key) {
-        self.weight -= self.keys.remove(key).unwrap_or(0);
+        if !self.keys.is_empty() {
+            self.weight -= self.keys.remove(key).unwrap_or(0);
+        }
     }
 }
 
@@ -231,6 +258,7 @@ impl Lifecycle<Key, Arc<Entry>> for Keeper {
     }
 
     fn on_evict(&self, evicted: &mut Self::RequestState, key: Key, entry: Arc<Entry>) {
+        self.0.front.unseat(&key, &entry);
         evicted.push((key, entry));
     }
 }

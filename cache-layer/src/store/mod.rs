@@ -2,6 +2,8 @@
 
 #[cfg(feature = "disk")]
 pub(crate) mod disk;
+mod front;
 mod memory;
 
+pub(crate) use front::Seated;
 pub(crate) use memory::Memory;

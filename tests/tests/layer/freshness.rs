@@ -155,3 +155,27 @@ async fn a_response_that_is_stale_on_arrival_still_serves_the_whole_herd() {
     assert!(shop.herd_on_top(50).await.iter().all(|answer| answer.is(200, "top")));
     assert_eq!(shop.calls(), 1);
 }
+
+/// A thread keeps its own handle on an entry that it has hit a few hundred times.
+#[tokio::test(start_paused = true)]
+async fn a_very_hot_entry_ages_is_replaced_and_is_purged_like_any_other() {
+    let policy = exact(30).request_directives();
+    let shop = Shop::slow(policy, |call| reply(200, "vary: x-a", call.version()));
+    let heat = async |expected: &str| {
+        for _ in 0..700 {
+            assert_eq!(shop.top().await, expected);
+        }
+    };
+    heat("v1").await;
+    sleep(secs(7)).await;
+    assert_eq!(shop.get("/top").await.header("age"), "7");
+    assert!(shop.ask("GET /top\nrange: bytes=1-").await.is(206, "1"));
+    assert_eq!(shop.ask("GET /top\nx-a: 1").await.text, "v2");
+    shop.ask("GET /top\ncache-control: no-cache").await;
+    heat("v3").await;
+    shop.cache.invalidate_all().await;
+    heat("v4").await;
+    sleep(secs(30)).await;
+    heat("v5").await;
+    assert_eq!(shop.cache.stats().route("/top").unwrap().requests(), 4 * 700 + 4);
+}

@@ -6,6 +6,7 @@ use crate::model::{Purge, PurgeKind, Tag};
 pub(super) struct Names {
     /// Includes the application's version, which separates entries and leases.
     entries: String,
+    lasting: String,
     pub(super) log: String,
     pub(super) shares: String,
     pub(super) channel: String,
@@ -16,6 +17,7 @@ impl Names {
         let prefix = format!("{namespace}:{}", format::VERSION);
         Self {
             entries: format!("{prefix}:{version}"),
+            lasting: format!("{prefix}:"),
             log: format!("{prefix}:purges"),
             shares: format!("{prefix}:shares"),
             channel: format!("{prefix}:bell"),
@@ -24,7 +26,7 @@ impl Names {
 
     /// The braces keep all that belongs to one base key on one shard of a cluster.
     pub(super) fn key(&self, slot: Slot, role: &str) -> String {
-        let (entries, base) = (&self.entries, slot.base);
+        let (entries, base) = (if slot.lasting { &self.lasting } else { &self.entries }, slot.base);
         match slot.variant {
             Some(variant) => format!("{entries}:{{{base:032x}}}:{variant:032x}:{role}"),
             None => format!("{entries}:{{{base:032x}}}:{role}"),

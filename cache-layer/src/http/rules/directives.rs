@@ -3,6 +3,7 @@
 use http::header::{CACHE_CONTROL, PRAGMA};
 use http::{HeaderMap, HeaderName, HeaderValue};
 use sfv::{BareItem, Dictionary, ListEntry, Parser};
+use smallvec::SmallVec;
 
 use super::fields;
 use crate::decide::Demand;
@@ -37,7 +38,7 @@ impl Directives {
     /// Errs towards not caching: a bad number is zero, a list of fields after `private` or `no-cache`
     /// is taken for the whole response, and an open quote, which may hide anything, means `no-store`.
     pub(crate) fn parse(headers: &HeaderMap) -> Self {
-        let mut directives = Self::default();
+        let (mut directives, mut open_quote) = (Self::default(), false);
         for line in headers.get_all(CACHE_CONTROL) {
             for directive in fields::split(line.as_bytes(), b",;") {
                 let mut halves = directive.splitn(2, |&byte| byte == b'=');
@@ -48,10 +49,14 @@ impl Directives {
                     }
                     _ => 0,
                 });
-                directives.no_store |= directive.contains(&b'"') && !directive.ends_with(b"\"");
-                directives.set(&name.trim_ascii().to_ascii_lowercase(), span);
+                open_quote |= directive.contains(&b'"') && !directive.ends_with(b"\"");
+                let mut name = SmallVec::<[u8; 32]>::from_slice(name.trim_ascii());
+                name.make_ascii_lowercase();
+                directives.set(&name, span);
             }
         }
+        directives.no_store |= open_quote;
+        directives.must_understand &= !open_quote;
         directives
     }
 

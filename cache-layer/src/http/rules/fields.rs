@@ -25,8 +25,12 @@ pub(crate) fn split<'a>(text: &'a [u8], separators: &'a [u8]) -> impl Iterator<I
 
 /// A field's lines as one value (RFC 9110 §5.3).
 pub(crate) fn combined(headers: &HeaderMap, name: impl AsHeaderName) -> Option<Vec<u8>> {
-    let lines: Vec<&[u8]> = headers.get_all(name).iter().map(|line| line.as_bytes()).collect();
-    (!lines.is_empty()).then(|| lines.join(&b", "[..]))
+    let mut lines = headers.get_all(name).into_iter().map(|line| line.as_bytes());
+    let first = lines.next()?.to_vec();
+    Some(lines.fold(first, |mut value, line| {
+        value.extend(b", ".iter().chain(line));
+        value
+    }))
 }
 
 /// A field that holds one date. Given twice, it is as invalid as one that does not parse.
@@ -46,6 +50,7 @@ pub(crate) fn number(text: &[u8]) -> Option<u64> {
 
 /// Removes the fields that describe one connection or one proxy, not the response.
 pub(crate) fn remove_unstorable(headers: &mut HeaderMap) {
+    let listed: Vec<&[u8]> = members(headers, header::CONNECTION).collect();
     let is_unstorable = |name: &&HeaderName| {
         let name = name.as_str();
         matches!(
@@ -59,8 +64,7 @@ pub(crate) fn remove_unstorable(headers: &mut HeaderMap) {
                 | "proxy-authenticate"
                 | "proxy-authentication-info"
                 | "proxy-authorization"
-        ) || members(headers, header::CONNECTION)
-            .any(|listed| listed.eq_ignore_ascii_case(name.as_bytes()))
+        ) || listed.iter().any(|listed| listed.eq_ignore_ascii_case(name.as_bytes()))
     };
     for name in headers.keys().filter(is_unstorable).cloned().collect::<Vec<_>>() {
         headers.remove(name);

@@ -1,15 +1,15 @@
 //! Cache groups (RFC 9875).
 
-use http::HeaderMap;
+use http::{HeaderMap, HeaderName};
 use sfv::{List, ListEntry, Parser};
 
 use super::fields;
 
-pub(crate) const GROUPS: &str = "cache-groups";
-pub(crate) const INVALIDATION: &str = "cache-group-invalidation";
+pub(crate) const GROUPS: HeaderName = HeaderName::from_static("cache-groups");
+pub(crate) const INVALIDATION: HeaderName = HeaderName::from_static("cache-group-invalidation");
 
 /// The strings of a structured list. A field that does not parse is ignored (RFC 9651 §4.2).
-pub(crate) fn names(headers: &HeaderMap, field: &str) -> Vec<String> {
+pub(crate) fn names(headers: &HeaderMap, field: HeaderName) -> Vec<String> {
     let list =
         fields::combined(headers, field).and_then(|value| Parser::new(&value).parse::<List>().ok());
     let name = |member: &ListEntry| match member {

@@ -67,7 +67,7 @@ impl Disk {
 
     fn name_of(&self, slot: Slot) -> Name {
         let mut key = KeyBuf::default();
-        key.field(self.version.as_bytes());
+        key.field(if slot.lasting { b"" } else { self.version.as_bytes() });
         key.field(&slot.variant.unwrap_or(slot.base).to_be_bytes());
         Name::from_be_bytes(digest(key.bytes()))
     }
