@@ -1,6 +1,6 @@
 //! This node's copy of the fleet's purge log, and its own purges that are still on their way there.
 
-use std::collections::{BTreeSet, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
 use super::{Page, Position};
 use crate::ledger::{Log, Standing};
@@ -24,6 +24,9 @@ pub(super) struct Mirror {
     /// Sent, but not yet read back.
     sent: BTreeSet<Purge>,
     delivered: VecDeque<(Millis, Purge)>,
+    /// When those that are being sent again were first delivered, so that a node which keeps losing
+    /// its connection does not repeat them for ever.
+    repeated: BTreeMap<Purge, Millis>,
 }
 
 impl Mirror {
@@ -36,9 +39,15 @@ impl Mirror {
     }
 
     pub(super) fn queue(&mut self, purge: Purge) {
+        self.repeated.remove(&purge);
+        self.enqueue(purge);
+    }
+
+    fn enqueue(&mut self, purge: Purge) {
         self.queued.insert(purge);
         if self.queued.len() > QUEUE {
             self.queued = [Purge::hard(Tag::ALL)].into();
+            self.repeated.clear();
         }
     }
 
@@ -51,7 +60,11 @@ impl Mirror {
 
     /// The log has been read to its end, so it holds all that was sent.
     pub(super) fn confirm(&mut self, now: Millis) {
-        self.delivered.extend(std::mem::take(&mut self.sent).into_iter().map(|purge| (now, purge)));
+        for purge in std::mem::take(&mut self.sent) {
+            let at = self.repeated.remove(&purge).unwrap_or(now);
+            let place = self.delivered.partition_point(|&(other, _)| other <= at);
+            self.delivered.insert(place, (at, purge));
+        }
         while self.delivered.len() > QUEUE / 2
             || self.delivered.front().is_some_and(|(at, _)| now - at > RESEND)
         {
@@ -61,12 +74,17 @@ impl Mirror {
 
     /// Queues again whatever a break may have lost.
     pub(super) fn requeue(&mut self) {
-        std::mem::take(&mut self.delivered).into_iter().for_each(|(_, purge)| self.queue(purge));
         self.resend_unconfirmed();
+        for (at, purge) in std::mem::take(&mut self.delivered).into_iter().rev() {
+            if !self.queued.contains(&purge) {
+                self.repeated.insert(purge, at);
+                self.enqueue(purge);
+            }
+        }
     }
 
     pub(super) fn resend_unconfirmed(&mut self) {
-        std::mem::take(&mut self.sent).into_iter().for_each(|purge| self.queue(purge));
+        std::mem::take(&mut self.sent).into_iter().for_each(|purge| self.enqueue(purge));
     }
 
     /// Takes in a page. Returns the purges for this node's ledger, each with its moment, and whether
@@ -180,6 +198,19 @@ mod tests {
         mirror.confirm(1000 + RESEND);
         assert_eq!(mirror.apply(&page(8, 0, &[]), 9), (vec![(Purge::soft(Tag::ALL), 9)], true));
         assert_eq!((mirror.position(), mirror.send()), (at(8, 0), vec![vec![A]]));
+    }
+
+    #[test]
+    fn a_purge_is_not_repeated_for_ever_by_breaks_in_quick_succession() {
+        let mut mirror = Mirror::default();
+        mirror.queue(A);
+        let sends = [0, 3000, 6000, 9000].map(|now| {
+            let batches = mirror.send().len();
+            mirror.confirm(now);
+            mirror.requeue();
+            batches
+        });
+        assert_eq!(sends, [1, 1, 1, 0]);
     }
 
     #[test]

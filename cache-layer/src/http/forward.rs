@@ -110,7 +110,7 @@ fn warn_of_credentials(route: &Route) {
         tracing::warn!(
             route = &*route.name,
             "requests with credentials bypass the cache: add `.public()` to the policy if the response is the same for \
-             everyone, or `.per_user(f)` if it is not"
+             everyone, or `.per_user(f)` if it is not (in an attribute: `public`, or `#[key]` on an argument)"
         );
     });
 }

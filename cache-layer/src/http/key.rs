@@ -13,7 +13,7 @@ use crate::model::{Dimensions, KeyBuf};
 use crate::policy::{Audience, Credentials, Keying, Spec};
 
 /// Writes what every key has.
-#[inline]
+#[inline(always)]
 pub(super) fn write_url(
     key: &mut KeyBuf,
     request: &Parts,

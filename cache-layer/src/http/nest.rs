@@ -36,9 +36,14 @@ impl Nest {
 
     /// Claims the request from any outer layer, and returns how many there are. What one withheld is
     /// put back, for this layer's policy to judge.
-    #[inline]
+    #[inline(always)]
     pub(super) fn claim(request: &mut Parts) -> u8 {
-        let Some(Self(outer)) = request.extensions.get::<Self>().cloned() else { return 0 };
+        request.extensions.get::<Self>().cloned().map_or(0, |outer| outer.give_way(request))
+    }
+
+    #[cold]
+    fn give_way(self, request: &mut Parts) -> u8 {
+        let Self(outer) = self;
         outer.claimed.store(true, Relaxed);
         if let Some(withheld) = &outer.withheld {
             request.headers.extend(withheld.headers.clone());

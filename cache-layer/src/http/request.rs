@@ -25,7 +25,7 @@ pub(super) struct Survey {
 
 impl Survey {
     /// The survey, and the `Host` header.
-    #[inline]
+    #[inline(always)]
     pub(super) fn of<'a>(
         request: &'a Parts,
         credentials: &Credentials,

@@ -12,7 +12,7 @@ use tower::{BoxError, Layer, Service};
 use super::forward::Origin;
 use super::layer::State;
 use super::lookup::{Site, serve};
-use super::{ResponseBody, ResponseFuture, target};
+use super::{ResponseBody, ResponseFuture, request, target};
 use crate::{Cache, Policies};
 
 impl Cache {
@@ -76,7 +76,7 @@ where
     fn call(&mut self, request: Request<ReqBody>) -> Self::Future {
         let (cache, policies) = &*self.layer.0;
         let (head, body) = request.into_parts();
-        let policy = policies.policy(target::original(&head).path());
+        let policy = policies.policy(target::original(&head).path(), request::route_name(&head));
         let request = Request::from_parts(head, body);
         let Some(policy) = policy else {
             return ResponseFuture(State::Waiting(Box::pin(self.inner.clone().ask(request))));

@@ -12,7 +12,7 @@ use crate::policy::Keying;
 use crate::{Cache, Invalidate};
 
 /// The URI before any `Router::nest` took its prefix off.
-#[inline]
+#[inline(always)]
 pub(super) fn original(request: &Parts) -> &Uri {
     #[cfg(feature = "axum")]
     if let Some(axum::extract::OriginalUri(uri)) = request.extensions.get() {

@@ -163,7 +163,8 @@ impl WarmUpBuilder {
         loop {
             sleep(REMEMBER_EVERY).await;
             let hottest = self.hottest().await;
-            if !hottest.is_empty() && !(saved && hottest == *popular) {
+            let is_news = !saved || hottest != *popular;
+            if is_news && !hottest.is_empty() {
                 let (key, policy) = self.list();
                 *popular = hottest;
                 saved =

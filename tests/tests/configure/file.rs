@@ -193,3 +193,13 @@ async fn the_table_needs_no_router() {
     cache.invalidate_tag("user:7").await;
     assert!(!is_hit().await);
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_parameter_does_not_cover_a_segment_that_has_a_route_of_its_own() {
+    let policies = "['/users/{user}']\nttl = '30s'\npublic = true".parse().unwrap();
+    let handler = axum::routing::get(async || ());
+    let app = axum::Router::new().route("/users/{id}", handler.clone()).route("/users/me", handler);
+    let app = app.layer(cache_layer::Cache::builder().build().unwrap().layer_from(policies));
+    assert_eq!(get_with(&app, "/users/me", &[]).await.header("cache-status"), "");
+    assert!(get_with(&app, "/users/7", &[]).await.header("cache-status").contains("stored"));
+}

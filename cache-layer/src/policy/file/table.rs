@@ -18,7 +18,8 @@ const MAX_PARAMETERS: usize = 25;
 /// A policy for each route pattern, read from TOML, for [`Cache::layer_from`](crate::Cache::layer_from).
 ///
 /// Patterns are written as for axum, and match the whole path that the client sent. The settings are
-/// those of the `#[cached]` attribute. A route is named by its pattern unless it has a `name`.
+/// those of the `#[cached]` attribute. Under axum, `{id}` does not cover a segment that has a route of
+/// its own, such as `/users/me`; `{*rest}` covers everything. A route is named by its pattern unless it has a `name`.
 ///
 /// ```
 /// let policies: cache_layer::Policies = r#"
@@ -27,14 +28,13 @@ const MAX_PARAMETERS: usize = 25;
 ///     public = true
 ///     tags = ["user:{id}"]
 ///
-///     ## The pattern above matches this path too.
-///     ["/users/me"]
+///     ["/users/0"]
 ///     exclude = true
 /// "#.parse()?;
 /// # Ok::<(), cache_layer::PoliciesError>(())
 /// ```
 #[derive(Clone, Debug)]
-pub struct Policies(matchit::Router<Option<Policy>>);
+pub struct Policies(matchit::Router<Option<(Box<str>, Policy)>>);
 
 impl Policies {
     /// Reads the table from a file.
@@ -50,9 +50,17 @@ impl Policies {
             .map_err(|error| PoliciesError { file: Some(path.into()), ..error })
     }
 
+    /// The policy for `path`, which the application serves by `route`. A parameter does not stand for a
+    /// segment that the route spells out: `/users/me` is another handler than `/users/{id}`.
     #[inline]
-    pub(crate) fn policy(&self, path: &str) -> Option<&Policy> {
-        self.0.at(path).ok()?.value.as_ref()
+    pub(crate) fn policy(&self, path: &str, route: &str) -> Option<&Policy> {
+        let (pattern, policy) = self.0.at(path).ok()?.value.as_ref()?;
+        let is_another =
+            |(wanted, served): (&str, &str)| wanted.contains('{') && !served.contains('{');
+        let segments = pattern.split('/').zip(route.split('/'));
+        let mut segments = segments
+            .take_while(|(wanted, served)| !wanted.contains("{*") && !served.contains("{*"));
+        (**pattern == *route || !segments.any(is_another)).then_some(policy)
     }
 
     /// The decoded parameters of the pattern that `path` matches.
@@ -67,7 +75,8 @@ impl Policies {
             return Err(fault.into());
         }
         settings.name.get_or_insert_with(|| pattern.into());
-        let policy = if settings.exclude { None } else { Some(settings.into_policy()?) };
+        let policy =
+            if settings.exclude { None } else { Some((pattern.into(), settings.into_policy()?)) };
         self.0.insert(pattern, policy).map_err(|error| match error {
             InsertError::Conflict { with } => format!("the pattern conflicts with {with:?}"),
             InsertError::InvalidParam => "a parameter is written `{name}`".into(),
