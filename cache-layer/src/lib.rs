@@ -1,4 +1,74 @@
 //! Tower middleware that keeps a database alive when a popular cached response expires.
+//!
+//! A handler goes in, and hundreds of simultaneous misses come out as one call: in one process, or in
+//! a whole fleet that shares a Redis.
+//!
+//! ```
+//! use std::time::Duration;
+//! use axum::{Router, routing::get};
+//! use cache_layer::{Cache, Policy};
+//!
+//! # async fn top_products() {}
+//! # #[tokio::main(flavor = "current_thread")] async fn main() -> Result<(), cache_layer::BuildError> {
+//! let cache = Cache::builder().build()?; // add .redis("redis://…") for a fleet
+//! let policy = Policy::ttl(Duration::from_secs(30))
+//!     .stale_while_revalidate(Duration::from_secs(300))
+//!     .tag("best-sellers")
+//!     .public(); // the same for every visitor
+//!
+//! let app: Router = Router::new()
+//!     .route("/products/top", get(top_products))
+//!     .route_layer(cache.layer(policy));
+//!
+//! cache.invalidate_tag("best-sellers").await; // after the database has committed
+//! cache.shutdown().await; // once the server has drained
+//! # Ok(()) }
+//! ```
+//!
+//! # Where to start
+//!
+//! | To | Use |
+//! | --- | --- |
+//! | Cache a router, or any `http` server or client | [`Cache::layer`] with a [`Policy`] |
+//! | Cache one handler, with leaks caught at compile time | [`#[cached]`](cached) and [`#[invalidates]`](invalidates) |
+//! | Let operators set lifetimes in a file | [`Cache::layer_from`] |
+//! | Cache a value below the handler | [`Cache::get_or_load`] |
+//! | Purge | [`Cache::invalidate_tag`] |
+//! | Size the memory and the guard, or join a fleet | [`CacheBuilder`] |
+//! | Start warm, and survive scans | [`Cache::warm_up`], [`Cache::known_ids`] |
+//! | See what it is doing | [`Cache::stats`], and the `Cache-Status` header of every response |
+//!
+//! # What it promises
+//!
+//! 1. One load for each shareable key at a time: in the whole fleet while its lease holds, and in each
+//!    process while Redis is away.
+//! 2. Nobody gets another user's response, from the store or by waiting for their load.
+//! 3. A hard purge beats a load in flight.
+//! 4. Nobody waits at expiry within a stale window.
+//! 5. The origin's load is bounded, whatever the number of keys and clients.
+//! 6. The cache's own trouble never fails a request: not Redis, not the disk, not a corrupt entry.
+//! 7. Memory is bounded.
+//!
+//! # What it needs from you
+//!
+//! - **A hit runs nothing inside the layer.** Put authentication, request ids and tracing outside it.
+//! - **Say who a response is for.** A request with `Authorization`, `Cookie` or `X-Api-Key` bypasses a
+//!   `ttl` policy until you choose [`Policy::public`] or [`Policy::per_user`]. Identity of another kind
+//!   is invisible to the layer unless you [name it](CacheBuilder::credential_extension).
+//! - **Set the [origin limit](CacheBuilder::origin_limit)** below the size of your connection pool.
+//!
+//! # Features
+//!
+//! | Feature | Default | Adds |
+//! | --- | --- | --- |
+//! | `axum` | yes | Keys that see through `Router::nest`, route names, path parameters and warm-up. **Keep it on under axum**, or nested routers with the same inner path share entries |
+//! | `macros` | yes | The attributes |
+//! | `redis` | yes | The fleet, on a single server, a cluster or Sentinel |
+//! | `toml` | yes | Policies from a file |
+//! | `redis-tls` | | `rediss://` URLs, with rustls. It installs ring as the process's crypto provider unless you have installed one first |
+//! | `disk` | | A store that survives restarts, for a node without Redis |
+//! | `metrics` | | The stats, published through the `metrics` facade |
+//! | `admin` | | A router with a live page, lookups and purges |
 
 #![warn(missing_docs, missing_debug_implementations, unreachable_pub)]
 #![cfg_attr(docsrs, feature(doc_cfg))]

@@ -42,3 +42,19 @@ mod operating_page {}
 #[cfg(doctest)]
 #[doc = include_str!("../../docs/configuration.md")]
 mod configuration_page {}
+
+#[cfg(doctest)]
+#[doc = include_str!("../../README.md")]
+mod readme {}
+
+#[cfg(doctest)]
+#[doc = include_str!("../../docs/layer.md")]
+mod layer_page {}
+
+#[cfg(doctest)]
+#[doc = include_str!("../../docs/http.md")]
+mod http_page {}
+
+#[cfg(doctest)]
+#[doc = include_str!("../../docs/never-cold.md")]
+mod never_cold_page {}
