@@ -29,8 +29,8 @@ struct Panel {
 }
 
 const LATENCY: Panel = Panel {
-    left: 290.0,
-    width: 380.0,
+    left: 304.0,
+    width: 368.0,
     scale: |ms| (ms.max(0.3).log10() + 0.5) / 4.8,
     grid: &[(1.0, "1 ms"), (10.0, "10 ms"), (100.0, "100 ms"), (1e3, "1 s"), (1e4, "10 s")],
     title: "Latency",
@@ -39,7 +39,7 @@ const LATENCY: Panel = Panel {
 
 const DATABASE: Panel = Panel {
     left: 712.0,
-    width: 264.0,
+    width: 260.0,
     scale: |busy| busy / (f64::from(CONNECTIONS) + 0.6),
     grid: &[(1.0, "1"), (4.0, "4"), (8.0, "8")],
     title: "Database load",

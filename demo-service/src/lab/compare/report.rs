@@ -37,13 +37,17 @@ impl Recording {
     pub fn refreshes(&self) -> Vec<Duration> {
         let mut starts = Vec::new();
         let mut last_busy: Option<Duration> = None;
+        // Kept until a query begins, since its connection is busy a moment before it is counted.
+        let mut rested = false;
         for [before, now] in self.readings.array_windows() {
             let began = now.usage.top_products_queries > before.usage.top_products_queries;
-            if began && last_busy.is_none_or(|last| now.at - last >= self.ttl / 4) {
-                starts.push(before.at);
+            if !began && now.usage.busy_connections == 0 {
+                continue;
             }
-            if began || (last_busy.is_some() && now.usage.busy_connections > 0) {
-                last_busy = Some(now.at);
+            rested |= last_busy.is_none_or(|last| before.at - last >= self.ttl / 4);
+            last_busy = Some(now.at);
+            if began && std::mem::take(&mut rested) {
+                starts.push(before.at);
             }
         }
         starts
@@ -139,14 +143,15 @@ mod tests {
     use super::*;
 
     /// Twenty seconds with a TTL of six, in which a query of 400 ms begins at each of `queries_ms`,
-    /// and a request is due every 10 ms.
+    /// to be counted 10 ms later, and a request is due every 10 ms.
     fn recording(queries_ms: &[u64], latency_ms: impl Fn(u64) -> u64) -> Recording {
         let start = Instant::now();
         let moments = || (0..20_000).step_by(10);
         let reading = |now: u64| {
             let begun = queries_ms.iter().filter(|&&query| query <= now);
             let usage = Usage {
-                top_products_queries: begun.clone().count() as u64,
+                top_products_queries: queries_ms.iter().filter(|&&query| query + 10 <= now).count()
+                    as u64,
                 busy_connections: begun.filter(|&&query| now < query + 400).count() as u32,
             };
             Reading { at: Duration::from_millis(now), usage }
