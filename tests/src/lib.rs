@@ -58,3 +58,7 @@ mod http_page {}
 #[cfg(doctest)]
 #[doc = include_str!("../../docs/never-cold.md")]
 mod never_cold_page {}
+
+#[cfg(doctest)]
+#[doc = include_str!("../../docs/strategies.md")]
+mod strategies_page {}

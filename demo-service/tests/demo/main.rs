@@ -7,3 +7,4 @@ mod operating;
 mod program;
 mod routes;
 mod seeding;
+mod walkthrough;
