@@ -99,10 +99,7 @@ pub use crate::http::{CacheLayer, CacheService, Caching, ResponseBody, ResponseF
 pub use crate::http::{WarmUp, WarmUpBuilder};
 pub use crate::policy::Policy;
 #[cfg(feature = "toml")]
-pub use crate::{
-    http::{PoliciesLayer, PoliciesService},
-    policy::{Policies, PoliciesError},
-};
+pub use crate::policy::{Policies, PoliciesError};
 
 #[cfg(feature = "macros")]
 #[doc(hidden)]

@@ -59,6 +59,7 @@ pub(crate) fn decode(
     }
     let content = match header.kind {
         Kind::Value => Content::Value(decode_value(value)?),
+        Kind::Varies(dimensions) if dimensions.is_empty() => return None,
         Kind::Varies(dimensions) => Content::Varies(dimensions.into(), Box::default()),
         Kind::Pass(reason) => {
             let is_it = |why: &&Outcome| why.kind() == "pass" && why.reason() == &*reason;

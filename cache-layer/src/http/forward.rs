@@ -21,7 +21,7 @@ use super::rules::{groups, verdict};
 use super::target::{self, Address};
 use crate::engine::{Route, Tally};
 use crate::guard::{Call, Holder, Lenders, Priority};
-use crate::model::{Failure, Outcome, PurgeKind, Tag};
+use crate::model::{Failure, Outcome, Purge, PurgeKind, Tag};
 use crate::{Cache, Policy};
 
 /// The service inside the layer, with its response body's type erased.
@@ -76,6 +76,7 @@ pub(super) fn bypass<S: Origin<B>, B: Send + 'static>(
     Box::pin(async move {
         let status =
             Status::of(why, Some(if why == Outcome::Method { "method" } else { "bypass" }));
+        let mut unanswered = Unanswered { cache: &cache, written };
         let result = match is_read {
             true => read(&cache, &policy, &tally.route, request, origin).await,
             false => Ok(origin.ask(request).await),
@@ -89,11 +90,25 @@ pub(super) fn bypass<S: Origin<B>, B: Send + 'static>(
             warn_of_credentials(&tally.route);
         }
         let answer = result?;
-        if let Some(address) = written {
+        if let Some(address) = unanswered.written.take() {
             cache.purge(purges(&address, &answer), PurgeKind::Hard).await;
         }
         Ok(status.mark(answer))
     })
+}
+
+/// Purges the URL of a write that ends without a response, since it may have committed.
+struct Unanswered<'a> {
+    cache: &'a Cache,
+    written: Option<Address>,
+}
+
+impl Drop for Unanswered<'_> {
+    fn drop(&mut self) {
+        if let Some(address) = &self.written {
+            self.cache.engine().purge(Purge::hard(address.tag()));
+        }
+    }
 }
 
 pub(super) fn withhold_for(

@@ -32,12 +32,30 @@ pub(super) fn write_url(
     // A server learns the scheme only over HTTP/2, and must not split its entries by version.
     let secure = authority.is_some()
         && request.version < Version::HTTP_2
-        && uri.scheme() == Some(&Scheme::HTTPS);
+        && request.uri.scheme() == Some(&Scheme::HTTPS);
+
+    // The handler reads the URI as it is now, which a router or a middleware may have rewritten.
+    let (sent, seen) = (target::path_and_query(uri), target::path_and_query(&request.uri));
+    let rewritten = !std::ptr::eq(sent, seen) && sent != seen;
 
     let [a, b, c, d, e, f, g, h] = *spec.fingerprint();
-    key.field(&[a, b, c, d, e, f, g, h, depth, u8::from(secure) | u8::from(ambiguous) << 1]);
+    key.field(&[
+        a,
+        b,
+        c,
+        d,
+        e,
+        f,
+        g,
+        h,
+        depth,
+        u8::from(secure) | u8::from(ambiguous) << 1 | u8::from(rewritten) << 2,
+    ]);
     key.field(authority.or(host).unwrap_or_default());
-    key.field(target::path_and_query(uri).as_bytes());
+    key.field(sent.as_bytes());
+    if rewritten {
+        key.optional(Some(seen.as_bytes()));
+    }
     if ambiguous {
         key.optional(fields::combined(&request.headers, HOST).as_deref());
     }
@@ -72,6 +90,8 @@ pub(super) fn write_extras(
     }
     match &keying.audience {
         Audience::PerUser(user) => return user(request, key),
+        // An extension cannot be written into a key, so a request with one has no key.
+        Audience::Private if credentials.has_extension(request) => return false,
         Audience::Private => credentials
             .all_headers()
             .for_each(|name| vary::write_header(key, &request.headers, name.as_str())),

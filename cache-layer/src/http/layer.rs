@@ -33,7 +33,7 @@ impl Cache {
     /// # Ok::<(), cache_layer::BuildError>(())
     /// ```
     pub fn layer(&self, policy: Policy) -> CacheLayer {
-        CacheLayer(Arc::new(Shared { cache: self.clone(), policy }))
+        CacheLayer::new(self, Choice::One(policy))
     }
 }
 
@@ -46,7 +46,20 @@ pub struct CacheLayer(Arc<Shared>);
 #[repr(align(128))]
 struct Shared {
     cache: Cache,
-    policy: Policy,
+    choice: Choice,
+}
+
+#[derive(Debug)]
+pub(super) enum Choice {
+    One(Policy),
+    #[cfg(feature = "toml")]
+    Table(crate::Policies),
+}
+
+impl CacheLayer {
+    pub(super) fn new(cache: &Cache, choice: Choice) -> Self {
+        Self(Arc::new(Shared { cache: cache.clone(), choice }))
+    }
 }
 
 impl<S> Layer<S> for CacheLayer {
@@ -88,8 +101,12 @@ where
 
     #[inline]
     fn call(&mut self, request: Request<ReqBody>) -> Self::Future {
-        let Shared { cache, policy } = &*self.layer.0;
-        serve(Site::new(cache, policy), request, || self.inner.clone())
+        let Shared { cache, choice } = &*self.layer.0;
+        match choice {
+            Choice::One(policy) => serve(Site::new(cache, policy), request, || self.inner.clone()),
+            #[cfg(feature = "toml")]
+            Choice::Table(policies) => super::table::serve(cache, policies, request, &self.inner),
+        }
     }
 }
 

@@ -7,7 +7,7 @@ use std::time::{Duration, SystemTime};
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 use http::response::Parts;
-use http::{HeaderMap, Request, Response, StatusCode};
+use http::{HeaderMap, Method, Request, Response, StatusCode};
 use tokio::sync::oneshot;
 use tokio::time::{Instant, timeout, timeout_at};
 
@@ -157,6 +157,16 @@ impl<E> Load<E> {
             end => end,
         };
         match end {
+            // A router may have picked a handler just for HEAD before the method became GET.
+            Some(End::Whole)
+                if collector.bytes.is_empty() && self.errand.request.method == Method::HEAD =>
+            {
+                self.tell(Own::Answer(
+                    Response::from_parts(head, ResponseBody::default()),
+                    Outcome::Method,
+                ));
+                Loaded::Personal
+            }
             Some(End::Whole) => Loaded::Shareable(self.errand.draft(
                 head,
                 collector.bytes,

@@ -72,7 +72,7 @@ where
 {
     let (mut request, body) = request.into_parts();
     let mut inquiry = Inquiry::default();
-    let has_body = !body.is_end_stream() && body.size_hint().exact() != Some(0);
+    let has_body = request::has_body(&request, &body);
     if let Err(why) = inquiry.look(&site, &mut request, has_body) {
         let request = Request::from_parts(request, body);
         return ResponseFuture(State::Waiting(forward::bypass(site, request, why, origin())));

@@ -61,7 +61,12 @@ impl Visit {
                 .chain(spec.templates.iter().map(|template| template.render(&parameters).into()))
                 .collect(),
             id: spec.known.as_ref().map(|(filter, id)| filter.tag(&id.render(&parameters))),
-            restricted: site.restricted || matches!(spec.keying.audience, Audience::PerUser(_)),
+            restricted: site.restricted
+                || match spec.keying.audience {
+                    Audience::PerUser(_) => true,
+                    Audience::Private => spec.ttl.is_some(),
+                    Audience::Anonymous | Audience::Public => false,
+                },
             keyed: !site.keyed.is_empty() || !spec.keying.is_by_url(),
         };
         Self {

@@ -31,8 +31,6 @@ mod warm_up;
 pub use self::body::ResponseBody;
 pub use self::caching::Caching;
 pub use self::layer::{CacheLayer, CacheService, ResponseFuture};
-#[cfg(feature = "toml")]
-pub use self::table::{PoliciesLayer, PoliciesService};
 #[cfg(feature = "axum")]
 pub use self::warm_up::{WarmUp, WarmUpBuilder};
 #[cfg(feature = "admin")]

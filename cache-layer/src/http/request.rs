@@ -49,17 +49,15 @@ impl Survey {
             } else if name == header::CACHE_CONTROL || name == header::PRAGMA {
                 survey.directives = true;
             } else if name == header::UPGRADE {
-                survey.upgrade = true;
+                // Some clients offer this with every plain request, and a server may ignore it.
+                survey.upgrade |= value != "h2c";
             } else if *name == API_KEY {
                 survey.authorized = true;
             }
         }
         survey.authorized |=
             credentials.headers.iter().any(|name| request.headers.contains_key(name))
-                || credentials
-                    .extensions
-                    .iter()
-                    .any(|extension| (extension.is_in)(&request.extensions));
+                || credentials.has_extension(request);
         (survey, host)
     }
 
@@ -67,6 +65,16 @@ impl Survey {
     pub(super) fn has_credentials(self) -> bool {
         self.authorized || self.with_cookies
     }
+}
+
+/// A wrapped body may know nothing of its length, and then the headers say.
+#[inline(always)]
+pub(super) fn has_body(request: &Parts, body: &impl http_body::Body) -> bool {
+    let is_announced = |headers: &http::HeaderMap| {
+        headers.contains_key(header::TRANSFER_ENCODING)
+            || headers.get(header::CONTENT_LENGTH).is_some_and(|length| length != "0")
+    };
+    !body.is_end_stream() && (body.size_hint().lower() > 0 || is_announced(&request.headers))
 }
 
 /// Under a `public` policy, takes off every credential that is not in the key.

@@ -13,6 +13,11 @@ pub(crate) struct Credentials {
 }
 
 impl Credentials {
+    #[inline]
+    pub(crate) fn has_extension(&self, request: &http::request::Parts) -> bool {
+        self.extensions.iter().any(|extension| (extension.is_in)(&request.extensions))
+    }
+
     pub(crate) fn has_header(&self, name: &str) -> bool {
         matches!(name, "authorization" | "cookie" | "x-api-key")
             || self.headers.iter().any(|known| known == name)

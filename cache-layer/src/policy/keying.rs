@@ -111,7 +111,8 @@ impl Policy {
     /// Acts as one client's own cache instead of a shared one, around an outgoing HTTP client.
     ///
     /// `private` responses are stored and `s-maxage` is ignored. Credential headers become part of
-    /// the key, so calls made with different tokens stay apart.
+    /// the key, so calls made with different tokens stay apart; a request with a credential extension
+    /// bypasses. On a server, use [`per_user`](Self::per_user) instead.
     ///
     /// # Panics
     ///

@@ -109,7 +109,8 @@ impl Policy {
 
     /// Follows the response's headers, as RFC 9111 and RFC 5861 tell a shared cache.
     ///
-    /// Stale windows set on the policy apply to responses that name none and do not forbid them.
+    /// Stale windows set on the policy apply to responses that have a lifetime, name no window, and do
+    /// not forbid one.
     pub fn http() -> Self {
         Self::new(None)
     }

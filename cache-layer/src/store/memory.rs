@@ -33,6 +33,9 @@ pub(crate) struct Memory {
     variants: Mutex<()>,
     /// The greatest weight that a shard admits.
     largest: u64,
+    /// The weight that may be pinned. The cache is not asked, since eviction takes the pins' lock
+    /// while it holds a shard's.
+    pinnable: u64,
     too_large: Once,
 }
 
@@ -50,6 +53,7 @@ impl Memory {
             Cache::with_options(options, Scale, FixedState::with_seed(seed), keeper.clone());
         Self {
             largest: entries.shard_capacity() / 10 * 9,
+            pinnable: budget as u64 / PINNED_SHARE,
             entries,
             keeper,
             variants: Mutex::new(()),
@@ -160,7 +164,7 @@ impl Memory {
             return;
         }
         let weight = weigh(key, entry);
-        if pins.weight + weight <= self.entries.capacity() / PINNED_SHARE {
+        if pins.weight + weight <= self.pinnable {
             pins.weight += weight;
             pins.keys.insert(key.clone(), weight);
         } else if !std::mem::replace(&mut pins.warned, true) {

@@ -143,3 +143,39 @@ async fn route_labels_are_bounded() {
     let stats = cache.stats();
     assert_eq!((stats.routes().len(), stats.route("other").unwrap().requests()), (513, 88));
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_uri_that_a_middleware_rewrites_is_part_of_the_key() {
+    let mut shop = Shop::slow(exact(30), |call| call.request.uri.to_string());
+    shop.app = shop.app.layer(axum::middleware::map_request(
+        async |mut request: axum::extract::Request| {
+            let tenant = request.headers()["x-tenant"].to_str().unwrap();
+            *request.uri_mut() = format!("/top?tenant={tenant}").parse().unwrap();
+            request
+        },
+    ));
+    for tenant in ["a", "b", "a"] {
+        assert_eq!(
+            shop.ask(&format!("GET /top\nx-tenant: {tenant}")).await.text,
+            format!("/top?tenant={tenant}")
+        );
+    }
+    assert_eq!(shop.calls(), 2);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_wrapped_empty_body_or_an_offer_of_h2c_does_not_defeat_the_cache() {
+    let mut shop = Shop::versioned(exact(30));
+    shop.app = shop.app.layer(tower_http::timeout::RequestBodyTimeoutLayer::new(secs(5)));
+    assert_eq!([shop.top().await, shop.ask("GET /top\nupgrade: h2c").await.text], ["v1", "v1"]);
+    assert_eq!(shop.ask("GET /top\ntransfer-encoding: chunked").await.text, "v2");
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_handler_just_for_head_does_not_empty_the_entry_for_get() {
+    let app = Router::new()
+        .route("/", get(async || "page").head(async || ()))
+        .route_layer(cache().layer(exact(30)));
+    assert_eq!(ask(&app, "HEAD /").await.status, 200);
+    assert_eq!(ask(&app, "GET /").await.text, "page");
+}

@@ -139,3 +139,17 @@ async fn a_private_cache_stores_private_responses_under_their_credentials() {
 fn refreshing_ahead_is_refused_for_a_policy_keyed_by_user() {
     let _ = exact(30).refresh_ahead(secs(5)).per_user(user);
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_private_policy_on_a_server_leaks_neither_by_extension_nor_to_a_cdn() {
+    #[derive(Clone)]
+    struct User;
+    let cache = Cache::builder().credential_extension::<User>().build().unwrap();
+    let mut shop = Shop::slow_on(cache, exact(30).private().advertise(), |call| call.version());
+    assert_eq!(
+        shop.ask("GET /top\ncookie: id=ann").await.header("cache-control"),
+        "private, max-age=30"
+    );
+    shop.app = shop.app.layer(Extension(User));
+    assert_eq!([shop.top().await, shop.top().await], ["v2", "v3"]);
+}

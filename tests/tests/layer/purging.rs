@@ -158,3 +158,12 @@ async fn with_a_replica_one_second_behind_the_new_value_is_served_three_seconds_
         assert_eq!(shop.top().await, expected);
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_write_whose_client_hangs_up_still_purges_its_url() {
+    let shop = Shop::versioned(exact(30));
+    shop.top().await;
+    shop.begin("PUT /top").await.abort();
+    sleep(ms(1)).await;
+    assert_eq!(shop.top().await, "v3");
+}

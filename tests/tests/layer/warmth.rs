@@ -166,3 +166,25 @@ async fn a_scan_of_one_off_urls_does_not_push_hot_entries_out() {
     }
     assert_eq!(hot_loads().await, 0);
 }
+
+#[test]
+fn threads_that_pin_and_evict_at_once_do_not_deadlock() {
+    let (cache, (done, finished)) =
+        (Cache::builder().memory(64 << 10).build().unwrap(), std::sync::mpsc::channel());
+    for (thread, policy) in
+        [Policy::pinned(), Policy::pinned(), exact(30), exact(30)].into_iter().enumerate()
+    {
+        let (cache, done) = (cache.clone(), done.clone());
+        std::thread::spawn(move || {
+            tokio::runtime::Builder::new_current_thread().enable_time().build().unwrap().block_on(
+                async {
+                    for index in 0..5000 {
+                        cache.set(format!("{thread}:{index}"), &policy, index).await;
+                    }
+                },
+            );
+            done.send(()).unwrap();
+        });
+    }
+    assert!((0..4).all(|_| finished.recv_timeout(secs(120)).is_ok()));
+}

@@ -35,15 +35,11 @@ pub(crate) fn write_header(key: &mut KeyBuf, request: &HeaderMap, name: &str) {
     let mut lines = request.get_all(name).iter();
     match (lines.next(), lines.next()) {
         (line, None) if name != "accept-language" => key.optional(line.map(|line| line.as_bytes())),
-        _ => {
-            let mut value = fields::combined(request, name);
-            // Case and spaces mean nothing in a language range. Order may, so it stays.
-            if let (Some(value), "accept-language") = (&mut value, name) {
-                value.retain(|byte| !byte.is_ascii_whitespace());
-                value.make_ascii_lowercase();
-            }
-            key.optional(value.as_deref());
+        // Spaces between languages mean nothing. Their order and case may, to the handler.
+        (Some(_), _) if name == "accept-language" => {
+            key.field(&Vec::from_iter(fields::members(request, name)).join(&b","[..]));
         }
+        _ => key.optional(fields::combined(request, name).as_deref()),
     }
 }
 
@@ -113,7 +109,10 @@ mod tests {
             a == b
         };
         assert!(same("a", "a: 1, 2", "a: 1\na: 2"));
-        assert!(same("accept-language", "accept-language: en, DE", "accept-language: en,de"));
+        assert!(same("accept-language", "accept-language: en , de", "accept-language: en,de"));
+        for odd in ["accept-language: d e", "accept-language: DE"] {
+            assert!(!same("accept-language", odd, "accept-language: de"));
+        }
         assert!(!same("accept-language", "accept-language: en, de", "accept-language: de, en"));
         assert!(!same("a", "a: ", "") && !same("a", "a: x\na: y", "a: X\na: y"));
     }

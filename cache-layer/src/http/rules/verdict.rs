@@ -114,11 +114,16 @@ fn from_headers(
         matches!(status.as_u16(), 200 | 203 | 204 | 300 | 301 | 308 | 404 | 405 | 410 | 414 | 501);
     let may_guess = directives.public || (by_default && !exchange.with_cookies);
     let lifetime = freshness.explicit().or_else(|| may_guess.then(|| freshness.heuristic()));
-    let life = freshness.lifetimes(
-        lifetime.ok_or(Outcome::NoLifetime)?,
-        exchange.delay,
-        spec.lifetimes(0),
-    );
+    let lifetime = lifetime.ok_or(Outcome::NoLifetime)?;
+    // "Never fresh" is how many personal pages are marked. The policy's stale windows do not override
+    // that, and with cookies it is not kept at all, or a client's `max-stale` could read it.
+    let never_fresh = lifetime == 0 || directives.no_cache;
+    let invited = directives.public || directives.while_revalidating.is_some();
+    if never_fresh && exchange.with_cookies && !invited {
+        return Err(Outcome::NoLifetime);
+    }
+    let windows = if never_fresh { Lifetimes::default() } else { spec.lifetimes(0) };
+    let life = freshness.lifetimes(lifetime, exchange.delay, windows);
     let has_validator = headers.contains_key(ETAG) || headers.contains_key(LAST_MODIFIED);
     let is_of_use = !life.exclusive || has_validator || life.total() > 0;
     if is_of_use { Ok(life) } else { Err(Outcome::NoLifetime) }

@@ -209,3 +209,19 @@ fn a_ttl_policy_goes_by_status() {
     );
     assert_eq!(life(judged(&ttl(), 302, "", |exchange| exchange.ttl = Some(70))).fresh, 70);
 }
+
+#[test]
+fn a_response_that_is_never_fresh_is_not_made_shareable_by_the_policy_or_a_client() {
+    let policy = Policy::http().stale_while_revalidate(Duration::from_secs(60));
+    assert_eq!(judged(&policy, 200, "", |_| {}), Unshareable(Outcome::NoLifetime));
+    let with_cookies = |control: &str| {
+        let lines = format!("etag: \"a\"\ncache-control: {control}");
+        judged(&policy, 200, &lines, |exchange| exchange.with_cookies = true)
+    };
+    assert_eq!(
+        ["max-age=0", "max-age=9, no-cache"].map(with_cookies),
+        [Unshareable(Outcome::NoLifetime); 2]
+    );
+    assert!(life(with_cookies("max-age=0, public")).exclusive);
+    assert!(!life(with_cookies("max-age=0, stale-while-revalidate=5")).exclusive);
+}
