@@ -20,11 +20,11 @@ static CALLS: AtomicUsize = AtomicUsize::new(0);
 async fn main() -> Result<(), BoxError> {
     let url = start_api().await?;
 
-    // The API allows four calls at once. `private()` makes this one client's own cache, which may keep
+    // The API allows four calls at once. `client_cache()` makes this one client's own cache, which may keep
     // private responses; leave it out when the client fetches on behalf of many users.
     let cache = Cache::builder().origin_limit(4).build()?;
     let client = Client::builder(TokioExecutor::new()).build_http();
-    let client = cache.layer(Policy::http().private()).layer(client);
+    let client = cache.layer(Policy::http().client_cache()).layer(client);
 
     let fetch = async |_| -> Result<_, BoxError> {
         let request = Request::get(&url).header("authorization", "Bearer demo");

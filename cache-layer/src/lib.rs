@@ -100,6 +100,9 @@ pub use crate::http::{WarmUp, WarmUpBuilder};
 pub use crate::policy::Policy;
 #[cfg(feature = "toml")]
 pub use crate::policy::{Policies, PoliciesError};
+/// The version of the crate whose pool [`CacheBuilder::redis_pool`] takes.
+#[cfg(feature = "redis")]
+pub use deadpool_redis;
 
 #[cfg(feature = "macros")]
 #[doc(hidden)]

@@ -10,7 +10,7 @@ use syn::{Error, LitStr, Result};
 use crate::literal::{duration, flag, header, limit, list, template, text};
 
 const NAMES: &str = "`ttl`, `http`, `pinned`, `stale`, `stale_if_error`, `negative_ttl`, \
-    `refresh_ahead`, `public`, `private`, `key_headers`, `key_cookies`, `sort_query`, `ignore_query`, \
+    `refresh_ahead`, `public`, `client_cache`, `key_headers`, `key_cookies`, `sort_query`, `ignore_query`, \
     `scope`, `tags`, `name`, `origin_limit`, `single_flight`, `early_refresh`, `jitter`, `advertise`, \
     `request_directives`, `targeted_fields`";
 
@@ -22,7 +22,7 @@ struct Settings {
     constructor: Option<TokenStream>,
     calls: TokenStream,
     public: bool,
-    private: Option<Span>,
+    client_cache: Option<Span>,
     refresh_ahead: Option<Span>,
 }
 
@@ -30,19 +30,19 @@ struct Settings {
 pub(crate) fn policy(tokens: TokenStream, has_key: bool) -> Result<TokenStream> {
     let mut settings = Settings::default();
     syn::meta::parser(|setting| settings.read(&setting)).parse2(tokens)?;
-    let Settings { constructor, mut calls, public, private, refresh_ahead, .. } = settings;
+    let Settings { constructor, mut calls, public, client_cache, refresh_ahead, .. } = settings;
 
     let constructor = constructor.ok_or_else(|| Error::new(Span::call_site(), ONE_KIND))?;
-    if let Some(span) = private.filter(|_| public) {
-        return Err(Error::new(span, "a policy cannot be both `public` and `private`"));
+    if let Some(span) = client_cache.filter(|_| public) {
+        return Err(Error::new(span, "a policy cannot be both `public` and `client_cache`"));
     }
-    if let Some(span) = private.filter(|_| has_key) {
+    if let Some(span) = client_cache.filter(|_| has_key) {
         let message =
-            "`private` is for a client's own cache, and `#[key]` already keeps users apart";
+            "`client_cache` is for a client's own cache, and `#[key]` already keeps users apart";
         return Err(Error::new(span, message));
     }
     let per_user = has_key && !public;
-    if let Some(span) = refresh_ahead.filter(|_| per_user || private.is_some()) {
+    if let Some(span) = refresh_ahead.filter(|_| per_user || client_cache.is_some()) {
         let message = "a policy keyed by user cannot refresh ahead, since that would keep and \
                        replay the user's credentials";
         return Err(Error::new(span, message));
@@ -78,10 +78,11 @@ impl Settings {
                     lead => self.call(&name, duration(&lead)?),
                 }
             }
-            "public" | "private" | "sort_query" | "advertise" | "request_directives" => {
+            "public" | "client_cache" | "sort_query" | "advertise" | "request_directives" => {
                 if flag(setting)? {
                     self.public |= name == "public";
-                    self.private = self.private.or((name == "private").then_some(span));
+                    self.client_cache =
+                        self.client_cache.or((name == "client_cache").then_some(span));
                     self.call(&name, quote!());
                 }
             }

@@ -76,7 +76,7 @@ impl CacheBuilder {
     }
 
     /// The largest share of a TTL that jitter takes off. The default is 0.1.
-    pub fn jitter(mut self, share: f64) -> Self {
+    pub fn jitter_share(mut self, share: f64) -> Self {
         self.settings.jitter = share;
         self
     }
@@ -184,7 +184,7 @@ impl CacheBuilder {
             "early_refresh_beta",
             "must be a finite number above zero",
         )?;
-        require((0.0..1.0).contains(&jitter), "jitter", "must be at least 0 and below 1")?;
+        require((0.0..1.0).contains(&jitter), "jitter_share", "must be at least 0 and below 1")?;
         require(
             settings.load_timeout != Some(Duration::ZERO),
             "load_timeout",

@@ -11,6 +11,8 @@ use crate::fleet::Health;
 use crate::model::Outcome;
 
 /// The state of a cache, and what it has done since it was built.
+///
+/// Its serialized form is for logs and people, and may change; the methods do not.
 #[derive(Clone, Debug, Serialize)]
 pub struct Stats {
     entries: usize,

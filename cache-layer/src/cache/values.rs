@@ -19,7 +19,8 @@ use crate::policy::Policy;
 #[derive(Debug)]
 #[non_exhaustive]
 pub enum LoadError<E> {
-    /// The loader's own error, shared by everyone who waited for that load.
+    /// The loader's own error, shared by everyone who waited for that load. It need not implement
+    /// `Error`, so its causes are reached through this variant and not through `source`.
     Loader(Arc<E>),
     /// The load outlasted the load timeout.
     Timeout,
@@ -44,6 +45,19 @@ impl<E: Send + Sync + 'static> LoadError<E> {
             Failure::Remote(_) => Self::Remote,
             Failure::Shed(_) => Self::Shed,
             Failure::Cycle => Self::Cycle,
+        }
+    }
+}
+
+impl<E> Clone for LoadError<E> {
+    fn clone(&self) -> Self {
+        match self {
+            Self::Loader(error) => Self::Loader(error.clone()),
+            Self::Timeout => Self::Timeout,
+            Self::Shed => Self::Shed,
+            Self::Remote => Self::Remote,
+            Self::Panicked => Self::Panicked,
+            Self::Cycle => Self::Cycle,
         }
     }
 }

@@ -10,7 +10,7 @@ use tokio::sync::Notify;
 
 use super::load::Spare;
 use super::{Engine, Job, Loader};
-use crate::model::{Entry, Key, Millis, duration};
+use crate::model::{Content, Entry, Key, Millis, duration};
 
 /// What a plan weighs beyond its loader, with its line in the agenda.
 pub(super) const PLAN_WEIGHT: usize = size_of::<Plan>() + 96;
@@ -122,7 +122,10 @@ impl Engine {
     async fn renew_pinned(self: Arc<Self>) {
         loop {
             tokio::time::sleep(PINNED_RENEWAL).await;
-            for (key, entry) in self.store.pinned(|entry| self.ledger.clears(entry)) {
+            let is_live = |entry: &Entry| {
+                matches!(entry.content, Content::Varies(..)) || self.ledger.clears(entry)
+            };
+            for (key, entry) in self.store.pinned(is_live) {
                 if let Some(fleet) = &self.fleet {
                     fleet.extend(&key, &entry).await;
                 }

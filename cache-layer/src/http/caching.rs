@@ -34,7 +34,7 @@ impl Caching {
         Self { declined: true, ..Self::default() }
     }
 
-    /// Adds a tag to those of the policy. A response with more than 1,000 tags is not stored.
+    /// Adds a tag to those of the policy. A response with more than 1,024 tags in all is not stored.
     pub fn tag(mut self, tag: impl Into<String>) -> Self {
         self.tags.push(tag.into().into());
         self

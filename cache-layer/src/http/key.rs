@@ -23,7 +23,7 @@ pub(super) fn write_url(
 ) {
     let uri = target::original(request);
     let (authority, host) = (
-        uri.authority().map(|authority| authority.as_str().as_bytes()),
+        request.uri.authority().map(|authority| authority.as_str().as_bytes()),
         host.map(HeaderValue::as_bytes),
     );
     // A handler may believe either of two hosts that disagree, so then both count.
@@ -91,8 +91,8 @@ pub(super) fn write_extras(
     match &keying.audience {
         Audience::PerUser(user) => return user(request, key),
         // An extension cannot be written into a key, so a request with one has no key.
-        Audience::Private if credentials.has_extension(request) => return false,
-        Audience::Private => credentials
+        Audience::Client if credentials.has_extension(request) => return false,
+        Audience::Client => credentials
             .all_headers()
             .for_each(|name| vary::write_header(key, &request.headers, name.as_str())),
         Audience::Anonymous | Audience::Public => {}

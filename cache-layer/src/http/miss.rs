@@ -64,7 +64,7 @@ impl Visit {
             restricted: site.restricted
                 || match spec.keying.audience {
                     Audience::PerUser(_) => true,
-                    Audience::Private => spec.ttl.is_some(),
+                    Audience::Client => spec.ttl.is_some(),
                     Audience::Anonymous | Audience::Public => false,
                 },
             keyed: !site.keyed.is_empty() || !spec.keying.is_by_url(),

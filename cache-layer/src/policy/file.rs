@@ -45,7 +45,7 @@ struct Settings {
     negative_ttl: Option<Text<Duration>>,
     refresh_ahead: Option<Text<Lead>>,
     public: bool,
-    private: bool,
+    client_cache: bool,
     key_headers: Vec<Text<HeaderName>>,
     key_cookies: Vec<String>,
     sort_query: bool,
@@ -71,14 +71,16 @@ impl Settings {
             (None, false, true) => Policy::pinned(),
             _ => return Err("a policy needs exactly one of `ttl`, `http` and `pinned`"),
         };
-        policy = match (self.public, self.private) {
-            (true, true) => return Err("a policy cannot be both `public` and `private`"),
+        policy = match (self.public, self.client_cache) {
+            (true, true) => return Err("a policy cannot be both `public` and `client_cache`"),
             (false, true) if self.refresh_ahead.is_some() => {
-                return Err("a `private` policy cannot refresh ahead, since that would keep and \
-                            replay the client's credentials");
+                return Err(
+                    "a `client_cache` policy cannot refresh ahead, since that would keep and \
+                            replay the client's credentials",
+                );
             }
             (true, false) => policy.public(),
-            (false, true) => policy.private(),
+            (false, true) => policy.client_cache(),
             (false, false) => policy,
         };
         policy = read(self.stale).fold(policy, Policy::stale_while_revalidate);

@@ -20,7 +20,7 @@ pub(crate) enum Audience {
     Public,
     PerUser(Keyer),
     /// A client's own cache.
-    Private,
+    Client,
 }
 
 #[derive(Clone, Default)]
@@ -50,7 +50,7 @@ impl Keying {
             Audience::Anonymous => 0,
             Audience::Public => 1,
             Audience::PerUser(_) => 2,
-            Audience::Private => 3,
+            Audience::Client => 3,
         };
         let mut rules = KeyBuf::default();
         rules.field(&[
@@ -118,8 +118,8 @@ impl Policy {
     ///
     /// If the policy refreshes ahead.
     #[track_caller]
-    pub fn private(self) -> Self {
-        self.edit(|spec| spec.keying.audience = Audience::Private)
+    pub fn client_cache(self) -> Self {
+        self.edit(|spec| spec.keying.audience = Audience::Client)
     }
 
     /// Adds a request header to the key, whether or not the response names it in `Vary`.

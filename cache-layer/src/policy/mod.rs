@@ -84,7 +84,7 @@ impl Spec {
 
     /// Why these settings cannot go together, if so.
     pub(crate) fn conflict(&self) -> Option<&'static str> {
-        let by_user = matches!(self.keying.audience, Audience::PerUser(_) | Audience::Private);
+        let by_user = matches!(self.keying.audience, Audience::PerUser(_) | Audience::Client);
         (by_user && self.rules.ahead.is_some()).then_some(
             "a policy keyed by user cannot refresh ahead, since that would keep and replay the user's credentials",
         )

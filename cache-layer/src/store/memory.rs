@@ -11,7 +11,7 @@ use quick_cache::sync::Cache;
 use quick_cache::{Lifecycle, OptionsBuilder, Weighter};
 
 use super::front::Front;
-use crate::model::{Content, Dimensions, Entry, Key, Lifetimes};
+use crate::model::{Content, Dimensions, Entry, FOREVER, Key, Lifetimes};
 
 /// The most variants that one base key has at a time.
 const MAX_VARIANTS: usize = 32;
@@ -132,9 +132,14 @@ impl Memory {
     }
 
     fn list(&self, key: &Key, dimensions: &Dimensions, members: &[Member]) {
+        // A pinned variant can be found only while its marker is there.
+        let is_pinned = |(member, _): &Member| {
+            self.peek(member.bytes()).is_some_and(|entry| entry.life.is_pinned())
+        };
+        let life = Lifetimes::fresh_for(if members.iter().any(is_pinned) { FOREVER } else { 0 });
         let members = members.iter().map(|(member, _)| member.clone()).collect();
         let content = Content::Varies(dimensions.clone(), members);
-        self.insert(key.base(), Arc::new(Entry::new(0, content, Lifetimes::default(), 0, 0)));
+        self.insert(key.base(), Arc::new(Entry::new(0, content, life, 0, 0)));
     }
 
     /// Whether storing `key` would push another variant out.

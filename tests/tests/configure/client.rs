@@ -10,7 +10,7 @@ use tower::ServiceExt;
 
 /// A cache whose lifetimes are exactly those of its policies.
 pub fn cache() -> Cache {
-    Cache::builder().jitter(0.0).build().unwrap()
+    Cache::builder().jitter_share(0.0).build().unwrap()
 }
 
 pub fn seconds(count: u64) -> Duration {

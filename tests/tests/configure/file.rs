@@ -53,7 +53,11 @@ fn a_fault_is_told_with_its_line_and_cause() {
         ("['/b']\nttl = '1s'\npublic = 'yes'", 5, "expected a boolean"),
         ("['/b']\nstale = '1s'", 3, "exactly one of `ttl`, `http` and `pinned`"),
         ("['/b']\nttl = '1s'\nhttp = true", 3, "exactly one of"),
-        ("['/b']\nhttp = true\npublic = true\nprivate = true", 3, "both `public` and `private`"),
+        (
+            "['/b']\nhttp = true\npublic = true\nprivate = true",
+            3,
+            "both `public` and `client_cache`",
+        ),
         ("['/b']\nhttp = true\nprivate = true\nrefresh_ahead = 'auto'", 3, "cannot refresh ahead"),
         ("['/a/{a}']\nttl = '1s'", 3, r#"in "/a/{a}", the pattern conflicts with "/a/{id}""#),
         ("['/a/{id}']\nttl = '1s'", 3, "duplicate"),
@@ -123,7 +127,7 @@ async fn a_policy_reads_from_any_format_and_serves_for_values() {
         (r#"{"ttl": "30s", "colour": "red"}"#, "unknown field `colour`"),
         (r#"{"ttl": "30s", "exclude": true}"#, "only in a table of routes"),
         (r#"{"ttl": "30s", "tags": ["{}"]}"#, "needs the name"),
-        (r#"{"ttl": "30s", "private": true, "refresh_ahead": "1s"}"#, "cannot refresh ahead"),
+        (r#"{"ttl": "30s", "client_cache": true, "refresh_ahead": "1s"}"#, "cannot refresh ahead"),
     ] {
         let error = serde_json::from_str::<Policy>(text).unwrap_err().to_string();
         assert!(error.contains(cause), "{error}");

@@ -127,7 +127,7 @@ async fn an_authorized_refresh_leaves_the_entry_alone() {
 
 #[tokio::test(start_paused = true)]
 async fn a_private_cache_stores_private_responses_under_their_credentials() {
-    let shop = Shop::slow(Policy::http().private(), |call| {
+    let shop = Shop::slow(Policy::http().client_cache(), |call| {
         reply(200, "cache-control: private, max-age=60", call.header("authorization"))
     });
     assert_each_gets_their_own(&shop, "authorization").await;
@@ -145,7 +145,8 @@ async fn a_private_policy_on_a_server_leaks_neither_by_extension_nor_to_a_cdn() 
     #[derive(Clone)]
     struct User;
     let cache = Cache::builder().credential_extension::<User>().build().unwrap();
-    let mut shop = Shop::slow_on(cache, exact(30).private().advertise(), |call| call.version());
+    let mut shop =
+        Shop::slow_on(cache, exact(30).client_cache().advertise(), |call| call.version());
     assert_eq!(
         shop.ask("GET /top\ncookie: id=ann").await.header("cache-control"),
         "private, max-age=30"

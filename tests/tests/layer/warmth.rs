@@ -67,7 +67,9 @@ async fn the_kept_request_counts_against_the_budget() {
 #[tokio::test(start_paused = true)]
 async fn a_pinned_entry_outlives_time_and_pressure_and_is_replaced_with_no_gap() {
     let cache = Cache::builder().memory(256 << 10).build().unwrap();
-    let pinned = Shop::slow_on(cache.clone(), Policy::pinned().tag("top"), |call| call.version());
+    let pinned = Shop::slow_on(cache.clone(), Policy::pinned().tag("top"), |call| {
+        reply(200, "vary: accept", call.version())
+    });
     let crowd = Shop::new(cache.clone(), exact(30), async |_| vec![0; 2048]);
     pinned.top().await;
     for index in 0..3000 {

@@ -237,7 +237,7 @@ async fn no_answer_shows_who_a_user_is() {
     };
     let policies = [
         Policy::ttl(HOUR).per_user(by_key),
-        Policy::ttl(HOUR).private(),
+        Policy::ttl(HOUR).client_cache(),
         Policy::ttl(HOUR).public().key_cookie("session"),
     ];
     for policy in policies {

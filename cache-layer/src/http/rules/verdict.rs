@@ -88,10 +88,7 @@ fn objection(exchange: &Exchange<'_>, directives: &Directives, spec: &Spec) -> O
     };
     let objections = [
         (headers.contains_key(SET_COOKIE), Outcome::SetCookie),
-        (
-            directives.private && !matches!(spec.keying.audience, Audience::Private),
-            Outcome::Private,
-        ),
+        (directives.private && !matches!(spec.keying.audience, Audience::Client), Outcome::Private),
         (no_store, Outcome::NoStore),
         (vary::is_unmatchable(headers), Outcome::VaryStar),
         (exchange.declined, Outcome::Declined),
@@ -107,7 +104,7 @@ fn from_headers(
     spec: &Spec,
 ) -> Result<Lifetimes, Outcome> {
     let Exchange { status, headers, now, .. } = *exchange;
-    let shared = !matches!(spec.keying.audience, Audience::Private);
+    let shared = !matches!(spec.keying.audience, Audience::Client);
     let freshness = Freshness { headers, directives, shared, now };
     // RFC 9110 §15.1. A page that says nothing about caching may well depend on the cookies.
     let by_default =

@@ -87,7 +87,7 @@ macro_rules! cases {
             ) -> axum::response::Response {
                 crate::origin::page(origin, uri, headers).await
             }
-            let builder = || cache_layer::Cache::builder().jitter(0.0) $($(.$setting($value))+)?;
+            let builder = || cache_layer::Cache::builder().jitter_share(0.0) $($(.$setting($value))+)?;
             let ways = (axum::routing::get(handler), $policy, $file);
             super::agree(builder, ways, async |$site: &super::Site| $script).await;
         }

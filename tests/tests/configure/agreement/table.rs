@@ -129,7 +129,7 @@ super::cases! {
     #[cached(ttl = "1h", early_refresh = false, jitter = false)],
     Policy::ttl(seconds(3600)).early_refresh(false).jitter(false),
     "ttl = '1h'\nearly_refresh = false\njitter = false",
-    Cache.jitter(0.5).early_refresh_beta(1000.0),
+    Cache.jitter_share(0.5).early_refresh_beta(1000.0),
     |site| {
         site.origin.desk().delay = seconds(5);
         site.get("/items/1").await;
@@ -157,7 +157,7 @@ super::cases! {
     }
 
     a_private_cache_keeps_tokens_apart:
-    #[cached(ttl = "30s", private)], thirty_seconds().private(), "ttl = '30s'\nprivate = true",
+    #[cached(ttl = "30s", client_cache)], thirty_seconds().client_cache(), "ttl = '30s'\nclient_cache = true",
     |site| {
         site.get_with("/items/1", &[("authorization", "ann")]).await.is("1", "stored");
         site.get_with("/items/1", &[("authorization", "bob")]).await.is("2", "stored");

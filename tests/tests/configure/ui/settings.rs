@@ -64,12 +64,12 @@ pub async fn limit() {}
 //                             ^^^^^ expected boolean
 pub async fn flag() {}
 
-#[cached(ttl = "30s", public, private)]
-//                            ^^^^^^^ both `public` and `private`
+#[cached(ttl = "30s", public, client_cache)]
+//                            ^^^^^^^^^^^^ both `public` and `client_cache`
 pub async fn audience() {}
 
-#[cached(ttl = "30s", private, refresh_ahead = "auto")]
-//                             ^^^^^^^^^^^^^ cannot refresh ahead
+#[cached(ttl = "30s", client_cache, refresh_ahead = "auto")]
+//                                  ^^^^^^^^^^^^^ cannot refresh ahead
 pub async fn replay() {}
 
 #[invalidates(soft("product:{}"))]

@@ -100,7 +100,10 @@ fn rfc_9111_4_2_4_some_directives_forbid_stale() {
     for extra in ["must-revalidate", "proxy-revalidate", "no-cache", "s-maxage=1"] {
         assert_eq!(windows(&policy, extra), (0, 0, true), "{extra}");
     }
-    assert_eq!(windows(&policy.private(), "s-maxage=1, proxy-revalidate"), (5000, 7000, false));
+    assert_eq!(
+        windows(&policy.client_cache(), "s-maxage=1, proxy-revalidate"),
+        (5000, 7000, false)
+    );
 }
 
 #[test]
@@ -133,7 +136,7 @@ fn rfc_9111_3_some_responses_are_never_shared() {
     }
     assert_eq!(
         life(judged(
-            &Policy::http().private(),
+            &Policy::http().client_cache(),
             200,
             "cache-control: private, max-age=9, s-maxage=1",
             |_| {}
