@@ -54,11 +54,11 @@ fn a_fault_is_told_with_its_line_and_cause() {
         ("['/b']\nstale = '1s'", 3, "exactly one of `ttl`, `http` and `pinned`"),
         ("['/b']\nttl = '1s'\nhttp = true", 3, "exactly one of"),
         (
-            "['/b']\nhttp = true\npublic = true\nprivate = true",
+            "['/b']\nhttp = true\npublic = true\nclient_cache = true",
             3,
             "both `public` and `client_cache`",
         ),
-        ("['/b']\nhttp = true\nprivate = true\nrefresh_ahead = 'auto'", 3, "cannot refresh ahead"),
+        ("['/b']\nhttp = true\nclient_cache = true\nrefresh_ahead = 'auto'", 3, "cannot refresh ahead"),
         ("['/a/{a}']\nttl = '1s'", 3, r#"in "/a/{a}", the pattern conflicts with "/a/{id}""#),
         ("['/a/{id}']\nttl = '1s'", 3, "duplicate"),
         ("['b']\nttl = '1s'", 3, "begins with `/`"),

@@ -15,7 +15,7 @@ pub async fn headers(_: State<u8>, _: Query<()>, _: HeaderMap) {}
 
 #[cached(ttl = "30s", public)]
 pub async fn extension(_: Extension<User>) {}
-//                        ^^^^^^^^^^^^^^^ does not cover `Extension<User>`
+//                        ^^^^^^^^^^^^^^^ Extension<User>`, so one client could get
 
 #[cached(ttl = "30s")]
 pub async fn optional(_: Option<Extension<User>>) {}
