@@ -201,7 +201,7 @@ impl Cache {
                         if stale.is_some() { Outcome::StaleIfError } else { failure.outcome() };
                     return stale.ok_or_else(|| LoadError::of(failure));
                 }
-                Landing::Purged => {}
+                Landing::Again => {}
                 // Another caller uses this key for another type.
                 _ => job.alone = true,
             }

@@ -24,8 +24,8 @@ pub(crate) enum Landing {
     Alone(Outcome),
     /// Nothing to share, because of who asked first.
     Personal,
-    /// The result was purged before this caller came: ask again.
-    Purged,
+    /// The result was purged, or a refresh was shed, before this caller came: ask again.
+    Again,
     Failed(Failure),
 }
 
@@ -56,7 +56,7 @@ impl Ticket {
             arrival.outcome = Outcome::Coalesced;
         }
         if engine.ledger.purged_between(&arrival.entry.tags, arrival.since, self.came) {
-            Landing::Purged
+            Landing::Again
         } else if arrival.entry.life.exclusive && arrival.outcome != Outcome::Loaded {
             Landing::Alone(Outcome::NoLifetime)
         } else {
@@ -85,6 +85,7 @@ impl Engine {
         let came = self.ledger.head();
         job.alone |= job.seen.as_ref().is_some_and(|entry| self.pass_reason(entry).is_some());
         let (flight, leads) = self.board(&mut job);
+        let _ = flight.lenders.awaited.set(());
         if let Some(holder) = &holder {
             flight.lenders.add(holder.clone());
         }

@@ -70,7 +70,14 @@ impl Engine {
             never = kept => match never {},
             failure = aborted() => Loaded::Failed(failure),
         };
-        self.settle(job, loader, loaded, stamp, lease).await
+        // Whoever joins while a shed refresh gives up its lease has yet to try the queue as a miss.
+        let gave_way = !lenders.awaited.initialized()
+            && matches!(
+                loaded,
+                Loaded::Failed(Failure::Shed(Shed::QueueFull | Shed::QueueTimeout))
+            );
+        let landing = self.settle(job, loader, loaded, stamp, lease).await;
+        if gave_way { Landing::Again } else { landing }
     }
 
     /// Another flight may have landed between the caller's lookup and the start of this one.

@@ -7,7 +7,7 @@ use std::sync::{Arc, Weak};
 
 use futures_util::future::select_all;
 use parking_lot::Mutex;
-use tokio::sync::Notify;
+use tokio::sync::{Notify, SetOnce};
 
 use super::{Guard, Limit};
 use crate::model::Key;
@@ -48,11 +48,12 @@ impl Holder {
     }
 }
 
-/// The holders of permits who are waiting for one load.
+/// Who is waiting for one load: whether anyone is, and those of them who hold permits.
 #[derive(Default)]
 pub(crate) struct Lenders {
     holders: Mutex<Vec<Arc<Holder>>>,
     joined: Notify,
+    pub(crate) awaited: SetOnce<()>,
 }
 
 impl Lenders {

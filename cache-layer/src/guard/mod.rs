@@ -85,10 +85,22 @@ impl Guard {
             None => &self.shared_limit,
         };
         let queuer = self.queuers.clone();
+        let own = async {
+            if priority != Priority::Background {
+                return limit.acquire(priority).await;
+            }
+            // A refresh that a caller has come to wait for is a miss, and queues as one.
+            tokio::select! {
+                biased;
+                _ = lenders.awaited.wait() => {}
+                permit = limit.acquire(priority) => return permit,
+            }
+            limit.acquire(Priority::Miss).await
+        };
         let permit: Box<dyn Send> = tokio::select! {
             biased;
             loan = lenders.borrow(limit) => loan,
-            permit = limit.acquire(priority) => Box::new(permit?),
+            permit = own => Box::new(permit?),
         };
         drop(queuer);
 

@@ -147,7 +147,7 @@ impl Visit {
                 Landing::Personal => {
                     pass = self.errand.survey.authorized.then_some(Outcome::Authorized)
                 }
-                Landing::Purged => {}
+                Landing::Again => {}
                 Landing::Varies(dimensions) => self.job.key = self.errand.variant(&dimensions),
                 Landing::Entry(arrival) => match self.take(&arrival, tally) {
                     Ok(answer) => return Ok(answer),
