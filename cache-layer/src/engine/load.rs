@@ -197,9 +197,7 @@ impl Engine {
             self.store.note_varies(&job.key, dimensions);
             return self.offer(job, Arc::new(entry), 0, outcome, recent);
         }
-        let outdone = |mine: &Arc<Entry>| {
-            self.is_usable(mine) && !mine.is_due() && mine.loaded_at > entry.loaded_at
-        };
+        let outdone = |mine: &Arc<Entry>| self.is_usable(mine) && mine.loaded_at > entry.loaded_at;
         if !recent && job.seen.as_ref().is_some_and(outdone) {
             return None;
         }
