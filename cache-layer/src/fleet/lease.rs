@@ -22,8 +22,9 @@ const LONGEST_TTL: Millis = 30 * 24 * 3600 * SECOND;
 pub(crate) struct Inquiry<'a> {
     fleet: &'a Fleet,
     claim: Claim,
-    /// Where the ledger and the log stood at the first question.
-    began: (u64, Position),
+    /// Where the ledger and the log stood when the flight began. `None` while the log may lack a
+    /// purge that this node made before then.
+    began: Option<(u64, Position)>,
 }
 
 pub(crate) enum Turn<'a> {
@@ -59,7 +60,10 @@ impl Fleet {
             awaited: 0,
         };
         let ready = self.is_ready().await;
-        ready.then(|| Inquiry { fleet: self, claim, began: (self.ledger.head(), self.position()) })
+        let head = self.ledger.head();
+        let mirror = self.mirror.lock();
+        let began = (mirror.undelivered() == 0).then(|| (head, mirror.position()));
+        ready.then_some(Inquiry { fleet: self, claim, began })
     }
 
     /// Keeps a pinned entry in the second tier.
@@ -95,6 +99,10 @@ impl<'a> Inquiry<'a> {
                 Some(Claimed::Lease) => Turn::Lease(Lease { fleet, slot, token: self.claim.token }),
                 Some(Claimed::Busy { holder, left }) => {
                     self.claim.awaited = holder;
+                    let head = fleet.ledger.head();
+                    if self.began.is_none() && fleet.catch_up().await {
+                        self.began = Some((head, fleet.position()));
+                    }
                     let longest = if fleet.state.lock().rings { fleet.terms.lease } else { POLL };
                     Turn::Busy(left.clamp(1, longest))
                 }
@@ -124,10 +132,11 @@ impl<'a> Inquiry<'a> {
                 entry.checked_up_to(head);
             }
             Standing::Purged
-                if self.has_waited() && mirror.was_good(&entry.tags, seen, self.began.1) =>
+                if let Some((head, then)) = self.began.filter(|_| self.has_waited())
+                    && mirror.was_good(&entry.tags, seen, then) =>
             {
                 entry.mark_purged();
-                entry.checked_up_to(self.began.0);
+                entry.checked_up_to(head);
             }
             Standing::Purged => return false,
         }
