@@ -87,6 +87,8 @@ mod http;
 mod ledger;
 mod model;
 mod policy;
+#[cfg(test)]
+mod simulation;
 mod store;
 
 #[cfg(feature = "admin")]
@@ -94,6 +96,8 @@ pub use crate::admin::{Access, Admin};
 pub use crate::cache::{
     BuildError, Cache, CacheBuilder, Invalidate, KnownIds, LoadError, Reach, RouteStats, Stats,
 };
+#[cfg(fuzzing)]
+pub use crate::http::fuzzing;
 pub use crate::http::{CacheLayer, CacheService, Caching, ResponseBody, ResponseFuture};
 #[cfg(feature = "axum")]
 pub use crate::http::{WarmUp, WarmUpBuilder};

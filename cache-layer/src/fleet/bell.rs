@@ -6,7 +6,7 @@ use tokio::sync::Notify;
 const CHIMES: usize = 1024;
 
 pub(crate) struct Bell {
-    pub(super) log: Notify,
+    pub(crate) log: Notify,
     leases: Box<[Notify]>,
 }
 
@@ -29,7 +29,7 @@ impl Bell {
         self.leases.iter().for_each(Notify::notify_waiters);
     }
 
-    pub(super) fn lease(&self, chime: u16) -> &Notify {
+    pub(crate) fn lease(&self, chime: u16) -> &Notify {
         &self.leases[usize::from(chime) % CHIMES]
     }
 }

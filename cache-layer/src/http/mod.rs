@@ -10,6 +10,9 @@ mod caching;
 mod collect;
 mod errand;
 mod forward;
+#[cfg(any(test, fuzzing))]
+#[cfg_attr(test, allow(unreachable_pub))]
+pub mod fuzzing;
 mod inspect;
 mod key;
 mod layer;

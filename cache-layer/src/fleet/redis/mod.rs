@@ -22,7 +22,7 @@ use crate::ledger::CAPACITY;
 use crate::model::{Millis, Purge};
 
 /// The most purges read in one call.
-const PAGE: usize = 2000;
+pub(crate) const PAGE: usize = 2000;
 
 struct Script {
     source: &'static str,

@@ -1,0 +1,109 @@
+//! What the origin saw: one load per key, and never more than the limit.
+
+use super::super::history::{FaultKind, Load};
+use super::super::scenario::{DEADLINE, LOAD_TIMEOUT, QUEUE_WAIT, Route};
+use super::{Checker, LONGEST_STEP, OUTAGES, RECOVERY, Verdict, end, meets, require};
+use crate::model::Millis;
+
+/// What tells a load's entry from the others of its page. `None` if it need not be shared.
+pub(super) fn key(load: &Load) -> Option<u8> {
+    match (load.page.0, load.visitor.user) {
+        (Route::Session | Route::Http, _) | (Route::PerUser, None) | (Route::Plain, Some(_)) => {
+            None
+        }
+        (Route::PerUser, user) => user,
+        (Route::Translated, _) => Some(load.visitor.language),
+        (Route::Public | Route::Plain | Route::Value, _) => Some(0),
+    }
+}
+
+impl Checker<'_> {
+    pub(super) fn one_load_per_key(&self) -> Verdict {
+        let shareable = |load: &&Load| load.read.is_some() && key(load).is_some();
+        let loads: Vec<&Load> = self.history.loads.iter().filter(shareable).collect();
+        for second in &loads {
+            let overlaps = |first: &&&Load| {
+                (first.page, key(first)) == (second.page, key(second))
+                    && first.began < second.began
+                    && first.ended > Some(second.began)
+            };
+            // Until its response says what it varies by, a load runs under the page's plain key.
+            let allowed = usize::from(second.page.0 == Route::Translated);
+            let mut unexcused = 0;
+            for first in loads.iter().filter(overlaps) {
+                unexcused += usize::from(!self.may_overlap(first, second, allowed == 0)?);
+                require!(unexcused <= allowed, "two at once:\n{first:?}\n{second:?}");
+            }
+        }
+        Ok(())
+    }
+
+    /// Whether a `set` or a fault may have ended a lease. If the fault was a pause, both nodes still
+    /// reach Redis, so only one of the two results may be kept.
+    fn may_overlap(&self, first: &Load, second: &Load, one_lease: bool) -> Result<bool, String> {
+        let nodes = [first.node, second.node];
+        let since = self.claimed_by(first).min(self.claimed_by(second));
+        let sets =
+            self.history.loads.iter().filter(|set| set.read.is_none() && set.page == first.page);
+        // A `set` that timed out may still take the lease when its command arrives.
+        if meets(sets.map(|set| set.began.0..end(set) + 2 * RECOVERY), since..second.began.0) {
+            return Ok(true);
+        }
+        if first.node == second.node {
+            return Ok(false);
+        }
+        let is_troubled = |until| {
+            let losses = [FaultKind::RedisFull, FaultKind::RedisForgets];
+            let spells = self.spells(&OUTAGES, &nodes, RECOVERY);
+            meets(spells.chain(self.spells(&losses, &nodes, LONGEST_STEP)), since..until)
+        };
+        if one_lease && !is_troubled(end(first).max(end(second)) + DEADLINE) {
+            let both = self.was_kept(first) && self.was_kept(second);
+            require!(!both, "a deposed leader's result was kept:\n{first:?}\n{second:?}");
+        }
+        let pauses = self.spells(&[FaultKind::Pause], &nodes, LONGEST_STEP);
+        Ok(is_troubled(second.began.0) || meets(pauses, since..second.began.0))
+    }
+
+    /// The earliest moment at which the load's flight may have asked for the lease.
+    fn claimed_by(&self, load: &Load) -> Millis {
+        self.before_pauses(load.node, load.began.0 - QUEUE_WAIT - DEADLINE..load.began.0)
+    }
+
+    /// The start of `span`, moved back by the time for which the node was paused in it.
+    pub(super) fn before_pauses(&self, node: usize, span: std::ops::Range<Millis>) -> Millis {
+        let node = [node];
+        let pauses: Vec<_> = self.spells(&[FaultKind::Pause], &node, LONGEST_STEP).collect();
+        pauses.iter().rev().fold(span.start, |start, pause| {
+            let counts = pause.start <= span.end && start <= pause.end;
+            if counts { start - (pause.end - pause.start) } else { start }
+        })
+    }
+
+    fn was_kept(&self, load: &Load) -> bool {
+        self.served().any(|(read, answer, source)| {
+            source.began == load.began
+                && (read.node != load.node || answer.cache_status.contains("; hit"))
+        })
+    }
+
+    /// The loads that hold one of the node's permits as `load` begins, itself included. A bypassed
+    /// read gives its permit back at the load timeout.
+    pub(super) fn running_with(&self, load: &Load) -> usize {
+        let runs = |other: &&Load| {
+            other.node == load.node
+                && other.read.is_some()
+                && (other.began..other.ended.unwrap_or(load.began)).contains(&load.began)
+                && load.began.0 < other.began.0 + LOAD_TIMEOUT
+        };
+        self.history.loads.iter().filter(runs).count()
+    }
+
+    pub(super) fn the_origins_load_is_bounded(&self) -> Verdict {
+        for load in &self.history.loads {
+            let running = self.running_with(load);
+            require!(running <= self.scenario.origin_limit, "{running} at once with {load:?}");
+        }
+        Ok(())
+    }
+}

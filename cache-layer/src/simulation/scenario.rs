@@ -1,0 +1,114 @@
+//! What a seed decides before the run: the settings, the pages, and how hostile the origin is.
+
+use std::time::Duration;
+
+use crate::model::{Millis, duration};
+use crate::{Cache, CacheBuilder, Policy};
+
+// Everything is about five times shorter than by default, so that a run holds many lifetimes.
+pub(super) const TRAFFIC: Millis = 6000;
+pub(super) const TTL: Millis = 1000;
+pub(super) const STALE: Millis = 2000;
+pub(super) const LEASE: Millis = 600;
+pub(super) const LOAD_TIMEOUT: Millis = 1500;
+pub(super) const QUEUE_WAIT: Millis = 400;
+pub(super) const BREAKER_WINDOW: usize = 6;
+pub(super) const DEADLINE: Millis = 150;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Route {
+    /// Public, with stale windows.
+    Public,
+    /// No stale window, and credentials bypass it.
+    Plain,
+    PerUser,
+    /// Public, refreshed ahead, and varies by language.
+    Translated,
+    /// Public, but some responses set a cookie or are private.
+    Session,
+    /// `Policy::http()` with validators, where a request with credentials gets a page of its own.
+    Http,
+    /// `get_or_load` and `set`.
+    Value,
+}
+
+impl Route {
+    const ALL: [Self; 7] = {
+        use Route::*;
+        [Public, Plain, PerUser, Translated, Session, Http, Value]
+    };
+
+    pub(super) fn policy(self) -> Policy {
+        let stale = Policy::ttl(duration(TTL)).stale_while_revalidate(duration(STALE));
+        let policy = match self {
+            Self::Public => stale.stale_if_error(duration(2 * STALE)).public(),
+            Self::Plain => Policy::ttl(duration(TTL)),
+            Self::PerUser => {
+                stale.per_user(|request| super::origin::visitor(&request.headers).user)
+            }
+            Self::Translated => stale.refresh_ahead_auto().public(),
+            Self::Session => stale.public(),
+            Self::Http => Policy::http(),
+            Self::Value => stale,
+        };
+        policy.name(&format!("{self:?}"))
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) struct Page(pub(super) Route, pub(super) u8);
+
+impl Page {
+    /// Also its tag, and its key as a value.
+    pub(super) fn path(self) -> String {
+        format!("/{:?}/{}", self.0, self.1)
+    }
+}
+
+/// Rates are in hundredths. Each seed draws its own, so that some runs are calm and others not.
+#[derive(Clone, Debug)]
+pub(super) struct Scenario {
+    pub(super) nodes: usize,
+    pub(super) pages: Vec<Page>,
+    pub(super) faults: usize,
+    pub(super) writes: u8,
+    pub(super) failures: u8,
+    pub(super) slow_loads: u8,
+    pub(super) origin_limit: usize,
+    pub(super) queue: usize,
+    /// Memory holds only a few entries, and the log in Redis only two purges.
+    pub(super) cramped: bool,
+}
+
+impl Scenario {
+    pub(super) fn draw(random: &mut fastrand::Rng) -> Self {
+        let pages = if random.u8(..5) == 0 { 8 } else { random.usize(1..=3) };
+        let page = |_| Page(random.choice(Route::ALL).unwrap(), random.u8(..3));
+        Self {
+            pages: (0..pages).map(page).collect(),
+            nodes: random.usize(2..=3),
+            faults: random.usize(0..=6),
+            writes: random.choice([0, 3, 10, 25]).unwrap(),
+            failures: random.choice([0, 0, 10, 30]).unwrap(),
+            slow_loads: random.choice([5, 20, 50]).unwrap(),
+            origin_limit: random.choice([1, 2, 8]).unwrap(),
+            queue: random.choice([0, 2, 64]).unwrap(),
+            cramped: random.u8(..5) == 0,
+        }
+    }
+
+    pub(super) fn memory(&self) -> usize {
+        if self.cramped { 4 << 10 } else { 1 << 20 }
+    }
+
+    pub(super) fn builder(&self) -> CacheBuilder {
+        Cache::builder()
+            .memory(self.memory())
+            .backoff(Duration::from_millis(200))
+            .load_timeout(duration(LOAD_TIMEOUT))
+            .origin_limit(self.origin_limit)
+            .origin_queue(self.queue, duration(QUEUE_WAIT))
+            .breaker_window(BREAKER_WINDOW)
+            .breaker_cooldown(Duration::from_millis(500))
+    }
+}
