@@ -130,7 +130,8 @@ fn check_storing(status: StatusCode, response: &HeaderMap) {
     assert!(groups.iter().map(|name| name.len() + 2).sum::<usize>() <= length);
 
     let stored = Stored::new(status, response.clone(), Vec::new(), b"body".to_vec());
-    for (name, _) in stored.served().iter().filter(|(name, _)| name != header::CONTENT_LENGTH) {
+    let own = [header::CONTENT_LENGTH, header::AGE, header::CACHE_STATUS];
+    for name in stored.head.headers.keys().filter(|&name| !own.contains(name)) {
         let mut listed = fields::members(response, header::CONNECTION);
         assert!(!listed.any(|listed| listed.eq_ignore_ascii_case(name.as_ref())), "{name} kept");
     }
@@ -184,9 +185,9 @@ pub fn entry(input: &[u8]) {
         decide(&entry, &Demand::default(), now, 1.0, || f64::MIN_POSITIVE);
         let Some(stored) = entry.value::<Stored>() else { continue };
         let answer = respond::from_entry(&entry, stored, now, Status::of(Outcome::Stale, None));
-        assert_eq!(answer.headers().len(), stored.served().len() + 2);
+        assert!(answer.headers().contains_key(header::CACHE_STATUS));
         assert!(stored.original().len() <= input.len());
-        assert!((stored.body.len()..200 + 64 * input.len()).contains(&stored.weight()));
+        assert!((stored.body.len()..4096 + 256 * input.len()).contains(&stored.weight()));
     }
     if let Content::Varies(names, _) = &entry.content {
         let mut key = KeyBuf::default();

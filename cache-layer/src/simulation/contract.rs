@@ -90,7 +90,7 @@ async fn the_model_answers_as_the_scripts_do() {
     let (mut pair, mut random) = (Pair::start().await, fastrand::Rng::with_seed(1));
     let (bell, mut kinds) = (pair.bell.clone(), std::collections::HashSet::new());
     for step in 1..3000 {
-        let base = Slot { base: 1 + step as u128 / 40, variant: None };
+        let base = Slot { base: 1 + step as u128 / 40, variant: None, lasting: false };
         let slot = Slot { variant: random.bool().then_some(7), ..base };
         let (token, span) = (random.u64(1..4), random.choice(SPANS).unwrap());
         let rung = [bell.lease(slot.chime()).notified().boxed(), bell.log.notified().boxed()];

@@ -143,6 +143,7 @@ impl Run {
         let of_all = [RedisStalls, RedisDown, RedisFull, RedisForgets, RedisCorrupts, OriginDown];
         let of_one = [Partition, SlowLink, SlowLink, NoticesLost, NoticesLate, Pause, Pause, Crash];
         let kind = random.choice(&[&of_all[..], &of_one].concat()).copied().unwrap();
+        let kind = if self.scenario.only_pauses { Pause } else { kind };
         let victim = random.usize(..self.nodes.len());
         let node = of_one.contains(&kind).then_some(self.nodes[victim].host.id);
         let lasts = match kind {
