@@ -52,7 +52,8 @@ pub(super) fn compression(rounds: u32) -> Result<()> {
     let (every_time, cached) = (Site::start(|| every_time)?, Site::start(|| cached)?);
     let sites = vec![("compressed every time", every_time.address), ("cached", cached.address)];
     let title = format!("{size} bytes of JSON, {} as gzip", sent.len());
-    race(&title, rounds.div_ceil(2), sites, &["--header", "Accept-Encoding: gzip"])
+    // With many connections, much of the slow server's work would be unfinished when its turn ends.
+    race(&title, rounds, sites, &["--connections=4", "--header=Accept-Encoding: gzip"])
 }
 
 /// About 100 KiB of JSON.
