@@ -18,6 +18,8 @@ use crate::subject::{Setup, Store, Subject, TTL};
 /// Repeats one operation a given number of times.
 pub type Case = Box<dyn FnMut(u64)>;
 
+const WORKLOADS: &str = "hit, browser, 1mib, spread, spread-browser, million, miss";
+
 pub(crate) fn prepare(subject: Subject, workload: &str) -> Result<Case> {
     let (mut setup, size) = match workload {
         "1mib" => (Setup::new(get(origin::counted::<LARGE>)), LARGE),
@@ -28,28 +30,36 @@ pub(crate) fn prepare(subject: Subject, workload: &str) -> Result<Case> {
     setup.redis = redis.as_ref().map(Redis::url);
     let runtime = runtime();
     let mut client = Client::new(runtime.block_on(async { (subject.router)(setup) }));
-    let mut uri = Uri::from_static(PATH);
-    match workload {
-        "hit" | "1mib" => {}
-        "browser" => client = client.browser(),
+    if workload.ends_with("browser") {
+        client = client.browser();
+    }
+    let uris = match workload {
+        "hit" | "browser" | "1mib" => vec![Uri::from_static(PATH)],
+        "spread" | "spread-browser" => spread(),
         "million" => {
             runtime.block_on(fill(&mut client, 0..1_000_000));
-            uri = numbered(500_000);
+            spread()
         }
         "miss" => return Ok(misses(runtime, client, subject.store)),
-        _ => bail!("no workload `{workload}`: choose hit, browser, 1mib, million or miss"),
-    }
-    for _ in ["the miss", "a hit"] {
-        ensure!(runtime.block_on(client.get(&uri)).len() == size, "the body is not the handler's");
+        _ => bail!("no workload `{workload}`: choose one of {WORKLOADS}"),
+    };
+    // Each URL misses, and then hits.
+    for uri in uris.iter().chain(&uris) {
+        ensure!(runtime.block_on(client.get(uri)).len() == size, "the body is not the handler's");
     }
     if let Some(redis) = &redis {
         runtime.block_on(redis.await_entry())?;
     }
     Ok(Box::new(move |times| {
         let (_running, loads) = (&redis, origin::loads());
-        runtime.block_on(client.repeat(&uri, times));
+        runtime.block_on(client.repeat(&uris, times));
         assert_eq!(origin::loads(), loads, "{} missed", subject.name);
     }))
+}
+
+/// A thousand URLs, too many for the few hot entries that each thread keeps at hand.
+pub(crate) fn spread() -> Vec<Uri> {
+    (0..1_000_000).step_by(1000).map(numbered).collect()
 }
 
 /// Asks for each of the [`numbered`] URLs once.

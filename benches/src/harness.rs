@@ -61,8 +61,8 @@ impl Client {
         self
     }
 
-    pub(crate) async fn repeat(&mut self, uri: &Uri, times: u64) {
-        for _ in 0..times {
+    pub(crate) async fn repeat(&mut self, uris: &[Uri], times: u64) {
+        for uri in uris.iter().cycle().take(times as usize) {
             std::hint::black_box(self.get(uri).await);
         }
     }

@@ -68,7 +68,7 @@ pub(crate) fn paired<T>(
 
 /// Operations a second, when `repeat` is called for `turn` with the number of operations to do.
 pub(crate) fn rate(turn: Duration, mut repeat: impl FnMut(u64)) -> f64 {
-    const BATCH: u64 = 500;
+    const BATCH: u64 = 1000;
     let (began, mut done) = (Instant::now(), 0);
     while began.elapsed() < turn {
         repeat(BATCH);

@@ -2,32 +2,35 @@
 
 use cache_layer_benches::Suite;
 
-/// Lower a count when a change saves an allocation.
-const CEILINGS: [(&str, u64); 8] = [
-    ("ttl", 13),
-    ("http", 13),
-    ("ttl/browser", 13),
-    ("http/browser", 13),
-    ("ttl-20-tags", 13),
-    ("ttl/1mib", 13),
-    ("ttl-redis", 13),
-    ("get_or_load", 0),
+/// A case, the allocations of its hit, and the handler without a cache that it must not exceed.
+const CEILINGS: &[(&str, u64, &str)] = &[
+    ("ttl", 13, "bare"),
+    ("http", 13, "bare"),
+    ("ttl/browser", 13, "bare/browser"),
+    ("http/browser", 13, "bare/browser"),
+    ("ttl/spread", 13, "bare/spread"),
+    ("http/spread", 13, "bare/spread"),
+    ("ttl/1mib", 13, "bare"),
+    ("ttl-20-tags", 13, "bare"),
+    ("ttl-redis", 13, "bare"),
+    ("attribute", 17, "extension"),
+    ("get_or_load", 0, "bare"),
 ];
 
 #[test]
 fn a_hit_allocates_no_more_than_it_did_nor_than_the_bare_handler() {
-    const HITS: u64 = 100;
-    let count = |name| {
-        let mut case = Suite::default().case(name).unwrap();
-        case(HITS);
-        let none = allocation_counter::measure(|| case(0)).count_total;
-        (allocation_counter::measure(|| case(HITS)).count_total - none).div_ceil(HITS)
-    };
-    let bare = count("bare");
-    assert!(bare > 0, "the allocator does not count");
-    for (name, ceiling) in CEILINGS {
-        let each = count(name);
-        assert!(each <= ceiling, "{name} allocates {each} times a hit, up from {ceiling}");
-        assert!(each <= bare, "{name} allocates {each} times a hit, and the bare handler {bare}");
+    for &(name, ceiling, floor) in CEILINGS {
+        let (hit, bare) = (allocations(name), allocations(floor));
+        assert!(bare > 0, "the allocator does not count");
+        assert!(hit <= ceiling, "{name} allocates {hit} times a hit, up from {ceiling}");
+        assert!(hit <= bare, "{name} allocates {hit} times a hit, and {floor} {bare}");
     }
+}
+
+/// Rounded, since one lookup in a few hundred also makes its thread a copy of a hot entry.
+fn allocations(name: &str) -> u64 {
+    const HITS: u64 = 1000;
+    let mut case = Suite::default().case(name).unwrap();
+    case(HITS);
+    (allocation_counter::measure(|| case(HITS)).count_total + HITS / 2) / HITS
 }

@@ -8,8 +8,15 @@ use crate::{Suite, callgrind};
 
 pub(super) fn hit(suite: Suite) -> Result<()> {
     let subjects = suite.with_peers(&["bare", "ttl", "http"]);
-    compare("A 2 KiB hit", &subjects)?;
-    compare("With a browser's headers", subjects.iter().map(|name| format!("{name}/browser")))
+    for (title, workload) in [
+        ("A 2 KiB hit on one key", "hit"),
+        ("On one key, with a browser's headers", "browser"),
+        ("Over 1,000 keys", "spread"),
+        ("Over 1,000 keys, with a browser's headers", "spread-browser"),
+    ] {
+        compare(title, subjects.iter().map(|name| format!("{name}/{workload}")))?;
+    }
+    Ok(())
 }
 
 pub(super) fn variations() -> Result<()> {
@@ -17,11 +24,12 @@ pub(super) fn variations() -> Result<()> {
 }
 
 pub(super) fn million() -> Result<()> {
-    compare("A hit among a million entries", ["ttl", "ttl/million"])
+    compare("A hit among a million entries", ["ttl/spread", "ttl/million"])
 }
 
 pub(super) fn attribute() -> Result<()> {
-    compare("A hit through the attribute", ["extension", "attribute"])
+    compare("A hit through the attribute", ["extension", "attribute"])?;
+    compare("The same over 1,000 keys", ["extension/spread", "attribute/spread"])
 }
 
 pub(super) fn typed(suite: Suite) -> Result<()> {

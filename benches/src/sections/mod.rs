@@ -46,7 +46,7 @@ pub(crate) enum Section {
     WaitersTime,
     /// Timed: a hit, with no socket
     HitTime,
-    /// Timed: two threads on one key
+    /// Timed: two threads against one
     Threads,
     /// Timed: a purge of ten entries and of a million
     Purge,
