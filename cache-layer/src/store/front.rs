@@ -41,6 +41,18 @@ struct Seat {
     hits: u32,
 }
 
+impl Seat {
+    fn report_hits(&mut self) {
+        self.entry.touch(std::mem::take(&mut self.hits));
+    }
+}
+
+impl Drop for Seat {
+    fn drop(&mut self) {
+        self.report_hits();
+    }
+}
+
 pub(crate) enum Seated<T> {
     Served(T),
     /// Ask the store.
@@ -62,7 +74,7 @@ impl Front {
             && seat.key.bytes() == key
         {
             if seat.hits == SAMPLE {
-                seat.entry.touch(std::mem::take(&mut seat.hits));
+                seat.report_hits();
                 return Seated::No;
             }
             if let Some(answer) = seat.copy.downcast_mut().and_then(|copy| serve(&seat.entry, copy))
@@ -81,6 +93,13 @@ impl Front {
         let place = place(key.bytes());
         let seat = Box::new(Seat { key, entry, copy, hits: 0 });
         let _ousted = self.0[thread_number() % DESKS].0.lock().seats[place].replace(seat);
+    }
+
+    /// Brings the counts of hits on seated entries up to date.
+    pub(super) fn report_hits(&self) {
+        for desk in self.0.iter() {
+            desk.0.lock().seats.iter_mut().flatten().for_each(|seat| seat.report_hits());
+        }
     }
 
     /// Takes the entry's seats on every thread, if it has any.

@@ -193,7 +193,9 @@ impl Memory {
         keys.into_iter().filter_map(kept).collect()
     }
 
+    /// Every entry, with its hits counted in full.
     pub(crate) fn iter(&self) -> impl Iterator<Item = (Key, Arc<Entry>)> {
+        self.front().report_hits();
         self.entries.iter()
     }
 
