@@ -136,7 +136,7 @@ impl fmt::Debug for KnownIds {
 
 impl Policy {
     /// Answers 404 without a load when the id is not among `known`. `id` is a
-    /// [template](Self::tag_template), usually `{id}`.
+    /// [template](Self::tag_template), usually `{id}`. A request without that parameter is admitted.
     ///
     /// # Panics
     ///

@@ -60,7 +60,8 @@ impl Visit {
                 .cloned()
                 .chain(spec.templates.iter().map(|template| template.render(&parameters).into()))
                 .collect(),
-            id: spec.known.as_ref().map(|(filter, id)| filter.tag(&id.render(&parameters))),
+            id: (spec.known.as_ref())
+                .and_then(|(filter, id)| Some(filter.tag(&id.render_whole(&parameters)?))),
             restricted: site.restricted
                 || match spec.keying.audience {
                     Audience::PerUser(_) => true,

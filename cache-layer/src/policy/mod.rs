@@ -217,7 +217,7 @@ impl Policy {
     }
 
     /// Tags every response with a template such as `product:{id}`, filled from the path parameter or
-    /// else the query parameter of that name. One that is absent is empty.
+    /// else the query parameter of that name. One that is absent is empty, and logged once.
     ///
     /// A parameter is decoded but not parsed, so `/products/007` is tagged `product:007`. Where ids
     /// have several spellings, let the handler set the tag with [`Caching`](crate::Caching).

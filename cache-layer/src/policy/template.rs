@@ -1,5 +1,11 @@
 //! Text with holes for a request's parameters, such as `product:{id}`.
 
+use std::collections::BTreeSet;
+
+use parking_lot::Mutex;
+
+const MOST_REPORTS: usize = 256;
+
 #[derive(Clone, Debug)]
 pub(crate) struct Template(Box<str>);
 
@@ -36,11 +42,40 @@ impl Template {
 
     /// Fills the holes from the first of `parameters` with each name. One that is absent is empty.
     pub(crate) fn render(&self, parameters: &[(String, String)]) -> String {
-        let value = |name: &str| {
-            parameters.iter().find(|(known, _)| known == name).map_or("", |(_, value)| value)
-        };
-        let pieces = self.0.split(['{', '}']).enumerate();
-        pieces.map(|(index, piece)| if index % 2 == 0 { piece } else { value(piece) }).collect()
+        self.pieces(parameters).flatten().collect()
+    }
+
+    /// The same, or `None` if one is absent.
+    pub(crate) fn render_whole(&self, parameters: &[(String, String)]) -> Option<String> {
+        self.pieces(parameters).collect()
+    }
+
+    fn pieces<'a>(
+        &'a self,
+        parameters: &'a [(String, String)],
+    ) -> impl Iterator<Item = Option<&'a str>> {
+        self.0.split(['{', '}']).enumerate().map(|(index, piece)| {
+            if index % 2 == 0 {
+                return Some(piece);
+            }
+            let found = parameters.iter().find(|(name, _)| name == piece);
+            if found.is_none() {
+                self.report_once(piece);
+            }
+            found.map(|(_, value)| &**value)
+        })
+    }
+
+    /// A query parameter may be optional, but a misspelt name would defeat every purge unnoticed.
+    fn report_once(&self, absent: &str) {
+        static REPORTED: Mutex<BTreeSet<Box<str>>> = Mutex::new(BTreeSet::new());
+        let mut reported = REPORTED.lock();
+        if reported.len() < MOST_REPORTS && reported.insert(self.0.clone()) {
+            tracing::warn!(
+                template = &*self.0,
+                "a request has no path or query parameter `{absent}`: check the spelling, unless it is optional"
+            );
+        }
     }
 }
 

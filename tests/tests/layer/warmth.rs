@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 
 use cache_layer::{Cache, Policy};
+use cache_layer_tests::Logs;
 use tokio::time::{Instant, sleep};
 
 use crate::shop::*;
@@ -149,6 +150,17 @@ async fn a_filter_admits_everything_until_it_is_filled_and_keeps_what_was_added_
         [known.may_exist(1).await, known.may_exist(2).await, known.may_exist(3).await],
         [true, true, false]
     );
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_misspelt_parameter_is_logged_once_and_refuses_nobody() {
+    let (cache, logs) = (cache(), Logs::capture());
+    let known = cache.known_ids("items", 1000, async || Ok::<_, &str>([1, 2]));
+    let policy = exact(600).only_known(&known, "{di}").tag_template("item:{idd}");
+    let shop = Shop::new(cache, policy, async |_| ());
+    known.ready().await;
+    assert_eq!([shop.get("/item/1").await.status, shop.get("/item/2").await.status], [200; 2]);
+    assert_eq!([logs.count("parameter `di`"), logs.count("parameter `idd`")], [1, 1]);
 }
 
 #[tokio::test(start_paused = true)]
