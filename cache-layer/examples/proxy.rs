@@ -5,6 +5,7 @@
 use std::convert::Infallible;
 use std::net::SocketAddr;
 use std::sync::Arc;
+use std::time::Duration;
 
 use axum::body::Body;
 use cache_layer::{Cache, Policy};
@@ -57,14 +58,19 @@ impl Upstream {
 }
 
 fn drop_hop_by_hop(headers: &mut HeaderMap) {
-    let listed = headers.get_all(CONNECTION).iter().filter_map(|line| line.to_str().ok());
-    let listed: Vec<String> =
-        listed.flat_map(|line| line.split(',')).map(|name| name.trim().into()).collect();
-    let always =
-        ["connection", "keep-alive", "proxy-connection", "te", "transfer-encoding", "upgrade"];
-    for name in listed.iter().map(String::as_str).chain(always) {
+    drop_listed(headers);
+    for name in ["keep-alive", "proxy-connection", "te", "transfer-encoding", "upgrade"] {
         headers.remove(name);
     }
+}
+
+/// Drops `Connection`, and the headers that it names.
+fn drop_listed(headers: &mut HeaderMap) {
+    let lines: Vec<_> = headers.get_all(CONNECTION).iter().cloned().collect();
+    for name in lines.iter().flat_map(|line| line.to_str()).flat_map(|line| line.split(',')) {
+        headers.remove(name.trim());
+    }
+    headers.remove(CONNECTION);
 }
 
 #[tokio::main]
@@ -99,15 +105,24 @@ async fn main() -> Result<(), BoxError> {
     socket.bind(options.listen)?;
     // A stampede is also a burst of connections.
     let listener = socket.listen(4096)?;
+    let mut interrupted = std::pin::pin!(tokio::signal::ctrl_c());
     loop {
-        let stream = tokio::select! {
-            Ok((stream, _)) = listener.accept() => stream,
-            _ = tokio::signal::ctrl_c() => break,
+        let accepted = tokio::select! {
+            accepted = listener.accept() => accepted,
+            _ = &mut interrupted => break,
+        };
+        let Ok((stream, _)) = accepted.inspect_err(|error| tracing::warn!(%error, "cannot accept"))
+        else {
+            // Most likely the process is out of files, until a connection ends.
+            tokio::time::sleep(Duration::from_millis(100)).await;
+            continue;
         };
         let _ = stream.set_nodelay(true);
         // The layer is always ready, so it can be called as it is.
         let proxy = std::cell::RefCell::new(proxy.clone());
-        let service = hyper::service::service_fn(move |request: Request<Incoming>| {
+        let service = hyper::service::service_fn(move |mut request: Request<Incoming>| {
+            // Outside the cache, so that the key is made from what the origin will see.
+            drop_listed(request.headers_mut());
             proxy.borrow_mut().call(request.map(Body::new))
         });
         tokio::spawn(
