@@ -29,7 +29,7 @@ pub(super) fn explain(reason: &str) -> (&'static str, &'static str) {
             ("the response had no lifetime", "Send `max-age`, or use `Policy::ttl(d)`.")
         }
         "authorization" => (
-            "the request had `Authorization`",
+            "the request had `Authorization` or a credential like it",
             "Send `Cache-Control: public` if the response is the same for everyone.",
         ),
         "stream" => ("the response was a stream", "Take the cache layer off this route."),

@@ -100,7 +100,7 @@ where
 }
 
 impl KnownIds {
-    /// Admits `id` on every node, and purges any 404 that is cached for it.
+    /// Admits `id` here and on every node that shares this Redis, and purges any 404 that is cached for it.
     ///
     /// [`Reach::Queued`] means that this node has lost Redis. Nodes that still have it may refuse the
     /// id until this one is back.

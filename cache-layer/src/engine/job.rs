@@ -38,6 +38,8 @@ pub(crate) struct Job {
     pub(crate) seen: Option<Arc<Entry>>,
     /// Load without a flight or a lease.
     pub(crate) alone: bool,
+    /// The origin sees who asks, and that is not in the key.
+    pub(crate) authorized: bool,
     /// Shared by the jobs of one batch.
     pub(crate) lenders: Option<Arc<Lenders>>,
     /// The value was handed in, not read from the origin.
@@ -55,6 +57,7 @@ impl Job {
             demand: Demand::default(),
             seen,
             alone: false,
+            authorized: false,
             lenders: None,
             is_set: false,
             priority: Priority::Miss,

@@ -83,7 +83,7 @@ impl Engine {
             return Ticket::settled(Landing::Failed(Failure::Cycle));
         }
         let came = self.ledger.head();
-        job.alone |= job.seen.as_ref().is_some_and(|entry| self.pass_reason(entry).is_some());
+        job.alone |= job.seen.as_ref().is_some_and(|entry| self.pass_reason(&job, entry).is_some());
         let (flight, leads) = self.board(&mut job);
         let _ = flight.lenders.awaited.set(());
         if let Some(holder) = &holder {

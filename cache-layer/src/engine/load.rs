@@ -103,7 +103,7 @@ impl Engine {
         if let Content::Varies(dimensions, _) = &entry.content {
             return Some(Landing::Varies(dimensions.clone())).filter(|_| !job.key.is_variant());
         }
-        if let Some(why) = self.pass_reason(&entry) {
+        if let Some(why) = self.pass_reason(job, &entry) {
             return Some(Landing::Alone(why));
         }
         let is_value = matches!(entry.content, Content::Value(_));

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::{Engine, Rules};
+use super::{Engine, Job, Rules};
 use crate::decide::{Decision, Demand, decide, may_fall_back};
 use crate::model::{Content, Entry, Key, Millis, Outcome};
 
@@ -60,9 +60,10 @@ impl Engine {
         (self.is_usable(&entry) && may_fall_back(&entry, self.clock.now())).then_some(entry)
     }
 
-    /// Why loads of this entry's key are not worth waiting for, if so.
-    pub(crate) fn pass_reason(&self, entry: &Entry) -> Option<Outcome> {
+    /// Why loads of this entry's key are not worth the job's wait, if so.
+    pub(crate) fn pass_reason(&self, job: &Job, entry: &Entry) -> Option<Outcome> {
         let reason = match entry.content {
+            Content::Pass(Outcome::Authorized) if !job.authorized => return None,
             Content::Pass(why) if entry.left(self.clock.now()) > 0 => why,
             Content::Value(_) if entry.life.exclusive => Outcome::NoLifetime,
             _ => return None,

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::join::Pilot;
 use super::load::Spare;
 use super::{Ahead, Arrival, Draft, Engine, Job, Landing, Loaded};
-use crate::decide::adaptive_lead;
+use crate::decide::{adaptive_lead, may_fall_back};
 use crate::fleet::{Lease, Position, Turn, Urgency, Word};
 use crate::model::{Content, Dimensions, Entry, Key, Lifetimes, Millis, Outcome, Purge, SECOND};
 
@@ -47,7 +47,10 @@ impl Engine {
                 return self.settle_value(job, loader, draft, stamp, lease).await;
             }
             Loaded::Unshareable(why) => return self.settle_pass(job, why, stamp, lease).await,
-            Loaded::Personal => (Some(Word::ALONE), Landing::Personal),
+            Loaded::Personal => {
+                self.note_personal(job, &stamp);
+                (Some(Word::ALONE), Landing::Personal)
+            }
             Loaded::Failed(failure) => (failure.code(), Landing::Failed(failure)),
         };
         if let Some(lease) = lease {
@@ -108,13 +111,28 @@ impl Engine {
             entry.id != job.seen_id() && !matches!(entry.content, Content::Pass(_))
         };
         if lease.is_some() || !self.store.peek(job.key.bytes()).is_some_and(is_news) {
-            let life = Lifetimes::fresh_for(PASS_TTL);
-            let mut marker =
-                Entry::new(stamp.id, Content::Pass(why), life, self.clock.now(), stamp.ledger);
-            marker.route = job.route.id;
-            self.publish(&job.key, &Arc::new(marker), None, &stamp, lease).await;
+            self.publish(&job.key, &self.marker(job, why, &stamp), None, &stamp, lease).await;
         }
         Landing::Alone(why)
+    }
+
+    /// Spares later authorized callers the wait for each other. Nobody else heeds this marker, and it
+    /// replaces nothing that is still of use.
+    fn note_personal(self: &Arc<Self>, job: &Job, stamp: &Stamp) {
+        let is_of_use = |entry: Arc<Entry>| {
+            matches!(entry.content, Content::Varies(..))
+                || (self.ledger.clears(&entry) && may_fall_back(&entry, self.clock.now()))
+        };
+        if job.authorized && !self.store.peek(job.key.bytes()).is_some_and(is_of_use) {
+            self.keep(&job.key, &self.marker(job, Outcome::Authorized, stamp), None);
+        }
+    }
+
+    fn marker(&self, job: &Job, why: Outcome, stamp: &Stamp) -> Arc<Entry> {
+        let (life, now) = (Lifetimes::fresh_for(PASS_TTL), self.clock.now());
+        let mut marker = Entry::new(stamp.id, Content::Pass(why), life, now, stamp.ledger);
+        marker.route = job.route.id;
+        Arc::new(marker)
     }
 
     /// Returns whether the entry was stored. A deposed leader's is kept nowhere.

@@ -4,8 +4,9 @@ mod breaker;
 mod limit;
 mod loan;
 
+use std::collections::BTreeMap;
 use std::num::NonZeroUsize;
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 
 use parking_lot::Mutex;
 
@@ -23,7 +24,7 @@ pub(crate) struct Guard {
     breaker: Option<Mutex<Breaker>>,
     queue: Queue,
     shared_limit: Arc<Limit>,
-    own_limit: OnceLock<Arc<Limit>>,
+    own_limits: Mutex<BTreeMap<NonZeroUsize, Arc<Limit>>>,
     /// Each call that waits for a permit holds a clone.
     queuers: Arc<()>,
 }
@@ -56,7 +57,7 @@ impl Guard {
             breaker,
             queue,
             shared_limit,
-            own_limit: OnceLock::new(),
+            own_limits: Mutex::default(),
             queuers: Arc::new(()),
         })
     }
@@ -80,10 +81,11 @@ impl Guard {
             return Err(Shed::BreakerOpen);
         }
 
-        let limit = match call.limit {
-            Some(permits) => self.own_limit.get_or_init(|| Limit::new(permits.get(), self.queue)),
-            None => &self.shared_limit,
-        };
+        let own_limit = call.limit.map(|permits| {
+            let mut limits = self.own_limits.lock();
+            limits.entry(permits).or_insert_with(|| Limit::new(permits.get(), self.queue)).clone()
+        });
+        let limit = own_limit.as_ref().unwrap_or(&self.shared_limit);
         let queuer = self.queuers.clone();
         let own = async {
             if priority != Priority::Background {

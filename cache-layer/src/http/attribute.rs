@@ -104,8 +104,8 @@ impl<S: Clone + Send + Sync + 'static> Call<S> {
         };
         let future = match head.extensions.get::<Cache>().cloned() {
             Some(cache) => {
-                let (keyed, restricted) = (&*vetting.key, vetting.checked);
-                let site = Site { keyed, restricted, ..Site::new(&cache, policy) };
+                let (keyed, checked) = (&*vetting.key, vetting.checked);
+                let site = Site { keyed, checked, ..Site::new(&cache, policy) };
                 let request = Request::from_parts(head, body);
                 match vetting.key_failed {
                     false => serve(site, request, origin),

@@ -29,6 +29,11 @@ impl ResponseBody {
         Self { ready: Bytes::new(), stream: Some(Box::pin(BoxingErrors { body })) }
     }
 
+    /// The body for a `HEAD`: no bytes, but the same length, from which a server writes `Content-Length`.
+    pub(super) fn withheld(self) -> Self {
+        Self::streaming(Withheld(self.size_hint()))
+    }
+
     /// The whole body, if it is at hand.
     pub(super) fn as_full(&self) -> Option<&Bytes> {
         self.stream.is_none().then_some(&self.ready)
@@ -74,6 +79,24 @@ impl fmt::Debug for ResponseBody {
         f.debug_struct("ResponseBody")
             .field("size", &self.size_hint().exact())
             .finish_non_exhaustive()
+    }
+}
+
+struct Withheld(SizeHint);
+
+impl Body for Withheld {
+    type Data = Bytes;
+    type Error = BoxError;
+
+    fn poll_frame(
+        self: Pin<&mut Self>,
+        _: &mut Context<'_>,
+    ) -> Poll<Option<Result<Frame<Bytes>, BoxError>>> {
+        Poll::Ready(None)
+    }
+
+    fn size_hint(&self) -> SizeHint {
+        self.0.clone()
     }
 }
 

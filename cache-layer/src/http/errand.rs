@@ -47,6 +47,11 @@ impl Errand {
         matches!(self.policy.spec().keying.audience, Audience::Anonymous)
     }
 
+    /// Whether one of those is not a cookie.
+    pub(super) fn is_authorized(&self) -> bool {
+        self.survey.authorized && self.is_open_to_credentials()
+    }
+
     pub(super) fn variant(&self, dimensions: &Dimensions) -> Key {
         let mut key = KeyBuf::from(self.base.bytes());
         key::write_variant(
@@ -163,7 +168,8 @@ impl Errand {
             .then(|| directives::advertisement(&life))
             .flatten()
             .map(|value| (header::CACHE_CONTROL, value));
-        match (self.restricted, advertised) {
+        // A CDN would not know what else is in the key.
+        match (self.restricted || (self.keyed && advertised.is_some()), advertised) {
             (true, Some(field)) => added.extend(privacy(&HeaderMap::from_iter([field]))),
             (true, None) => added.extend(privacy(headers)),
             (false, field) => added.extend(field),
@@ -187,15 +193,16 @@ impl Errand {
     }
 
     /// Marks an answer that did not come from an entry `private`, if it is keyed by user.
-    pub(super) fn restrict(&self, mut answer: Answer, outcome: Outcome) -> Answer {
-        if self.restricted && outcome != Outcome::Nested {
-            let fields = privacy(answer.headers());
-            fields
-                .into_iter()
-                .for_each(|(name, value)| drop(answer.headers_mut().try_insert(name, value)));
-        }
-        answer
+    pub(super) fn restrict(&self, answer: Answer, outcome: Outcome) -> Answer {
+        if self.restricted && outcome != Outcome::Nested { private(answer) } else { answer }
     }
+}
+
+pub(super) fn private(mut answer: Answer) -> Answer {
+    for (name, value) in privacy(answer.headers()) {
+        let _ = answer.headers_mut().try_insert(name, value);
+    }
+    answer
 }
 
 /// The headers that keep shared caches further on from storing a response with these.

@@ -12,13 +12,13 @@ use http::{Request, Response};
 use http_body::Body;
 use tower::{BoxError, Service, ServiceExt};
 
-use super::ResponseBody;
 use super::lookup::Site;
 use super::nest::Nest;
 use super::request::{Survey, withhold};
 use super::respond::{self, Answer, Status};
 use super::rules::{groups, verdict};
 use super::target::{self, Address};
+use super::{ResponseBody, errand};
 use crate::engine::{Route, Tally};
 use crate::guard::{Call, Holder, Lenders, Priority};
 use crate::model::{Failure, Outcome, Purge, PurgeKind, Tag};
@@ -69,6 +69,7 @@ pub(super) fn bypass<S: Origin<B>, B: Send + 'static>(
     // odd header must not make a public handler personal.
     let is_odd = matches!(why, Outcome::Precondition | Outcome::RequestNoStore);
     let withheld = is_odd.then(|| withhold_for(&cache, &policy, &mut request)).flatten();
+    let restricted = is_read && site.is_restricted();
     let written = (!request.method.is_safe()).then(|| written_address(&request, &policy));
     let nest = Nest::attach(&mut request, withheld);
     let request = Request::from_parts(request, body);
@@ -93,7 +94,8 @@ pub(super) fn bypass<S: Origin<B>, B: Send + 'static>(
         if let Some(address) = unanswered.written.take() {
             cache.purge(purges(&address, &answer), PurgeKind::Hard).await;
         }
-        Ok(status.mark(answer))
+        let is_private = restricted && !nest.is_claimed();
+        Ok(status.mark(if is_private { errand::private(answer) } else { answer }))
     })
 }
 

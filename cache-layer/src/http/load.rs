@@ -122,7 +122,7 @@ impl<E> Load<E> {
             headers: &head.headers,
             ttl: caching.ttl,
             declined: caching.declined,
-            authorized: errand.survey.authorized && errand.is_open_to_credentials(),
+            authorized: errand.is_authorized(),
             with_cookies: errand.survey.with_cookies && errand.is_open_to_credentials(),
             delay: self.began.elapsed().as_millis() as Millis,
             now: SystemTime::now(),
@@ -130,8 +130,8 @@ impl<E> Load<E> {
         match judge(&exchange, errand.policy.spec()) {
             Verdict::Store(life) => self.store(head, body, life, caching.tags, revalidated).await,
             Verdict::Unshareable(why) => self.unshareable(Response::from_parts(head, body), why),
-            Verdict::Personal => {
-                self.tell(Own::Answer(Response::from_parts(head, body), Outcome::Authorized));
+            Verdict::Personal(why) => {
+                self.tell(Own::Answer(Response::from_parts(head, body), why));
                 Loaded::Personal
             }
             Verdict::Failed { shareable } => Box::pin(self.fail(head, body, shareable)).await,
@@ -159,7 +159,9 @@ impl<E> Load<E> {
         match end {
             // A router may have picked a handler just for HEAD before the method became GET.
             Some(End::Whole)
-                if collector.bytes.is_empty() && self.errand.request.method == Method::HEAD =>
+                if collector.bytes.is_empty()
+                    && self.errand.request.method == Method::HEAD
+                    && matches!(head.status.as_u16(), 200 | 203) =>
             {
                 self.tell(Own::Answer(
                     Response::from_parts(head, ResponseBody::default()),

@@ -29,8 +29,8 @@ pub(super) struct Site<'a> {
     pub(super) policy: &'a Policy,
     /// A further part of the key.
     pub(super) keyed: &'a [u8],
-    /// The response is not for everyone, so other caches must not share it.
-    pub(super) restricted: bool,
+    /// Who may see the response was checked on the way in.
+    pub(super) checked: bool,
     /// The parameters for templates. It is called only when a load or refresh needs them.
     pub(super) parameters: &'a dyn Fn(&mut Parts) -> Vec<(String, String)>,
 }
@@ -38,7 +38,18 @@ pub(super) struct Site<'a> {
 impl<'a> Site<'a> {
     #[inline]
     pub(super) fn new(cache: &'a Cache, policy: &'a Policy) -> Self {
-        Self { cache, policy, keyed: &[], restricted: false, parameters: &request::parameters }
+        Self { cache, policy, keyed: &[], checked: false, parameters: &request::parameters }
+    }
+
+    /// Whether the response is not for everyone, so that other caches must not share it.
+    pub(super) fn is_restricted(&self) -> bool {
+        let spec = self.policy.spec();
+        self.checked
+            || match spec.keying.audience {
+                Audience::PerUser(_) => true,
+                Audience::Client => spec.ttl.is_some(),
+                Audience::Anonymous | Audience::Public => false,
+            }
     }
 
     pub(super) fn route(&self, request: &Parts) -> Arc<Route> {

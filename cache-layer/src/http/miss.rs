@@ -19,7 +19,6 @@ use crate::Cache;
 use crate::decide::Decision;
 use crate::engine::{Arrival, Job, Landing, Loader, Tally};
 use crate::model::{Content, Entry, Failure, Key, Outcome};
-use crate::policy::Audience;
 
 /// After this many flights that were of no use to it, a request loads alone.
 const MAX_FLIGHTS: usize = 4;
@@ -62,14 +61,10 @@ impl Visit {
                 .collect(),
             id: (spec.known.as_ref())
                 .and_then(|(filter, id)| Some(filter.tag(&id.render_whole(&parameters)?))),
-            restricted: site.restricted
-                || match spec.keying.audience {
-                    Audience::PerUser(_) => true,
-                    Audience::Client => spec.ttl.is_some(),
-                    Audience::Anonymous | Audience::Public => false,
-                },
+            restricted: site.is_restricted(),
             keyed: !site.keyed.is_empty() || !spec.keying.is_by_url(),
         };
+        job.authorized = errand.is_authorized();
         Self {
             cache: cache.clone(),
             errand: Arc::new(errand),
@@ -112,7 +107,8 @@ impl Visit {
             tally.outcome = outcome;
             return Ok(Status::of(outcome, None).mark(respond::bare(status)));
         }
-        let mut pass = self.job.seen.as_ref().and_then(|entry| engine.pass_reason(entry));
+        let mut pass =
+            self.job.seen.as_ref().and_then(|entry| engine.pass_reason(&self.job, entry));
         let mut flights = 0;
         loop {
             flights += 1;
@@ -145,9 +141,7 @@ impl Visit {
             match landing {
                 Landing::Failed(failure) => return self.fail(&failure, failed, tally),
                 Landing::Alone(why) => pass = Some(why),
-                Landing::Personal => {
-                    pass = self.errand.survey.authorized.then_some(Outcome::Authorized)
-                }
+                Landing::Personal => pass = self.job.authorized.then_some(Outcome::Authorized),
                 Landing::Again => {}
                 Landing::Varies(dimensions) => self.job.key = self.errand.variant(&dimensions),
                 Landing::Entry(arrival) => match self.take(&arrival, tally) {

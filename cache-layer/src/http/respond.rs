@@ -141,7 +141,7 @@ pub(super) fn tailor(mut answer: Answer, request: &Parts) -> Answer {
     };
     let (status, body) = match selection {
         Selection::Whole if is_get => return answer,
-        Selection::Whole => (answer.status(), Default::default()),
+        Selection::Whole => return answer.map(ResponseBody::withheld),
         Selection::Part(range) => {
             describe(format!("{}-{}", range.start, range.end - 1), range.len());
             (StatusCode::PARTIAL_CONTENT, full.slice(range))

@@ -23,6 +23,12 @@ pub(crate) enum Audience {
     Client,
 }
 
+impl Audience {
+    pub(super) fn is_by_user(&self) -> bool {
+        matches!(self, Self::PerUser(_) | Self::Client)
+    }
+}
+
 #[derive(Clone, Default)]
 pub(crate) struct Keying {
     pub(crate) audience: Audience,
@@ -77,7 +83,16 @@ impl Policy {
     /// it cannot leak them by mistake; only those named by [`key_header`](Self::key_header) or
     /// [`key_cookie`](Self::key_cookie) stay. A hit runs no handler, so any check of who may see the
     /// route belongs in a layer outside the cache.
+    ///
+    /// # Panics
+    ///
+    /// If the policy is already keyed by user, which this would undo.
+    #[track_caller]
     pub fn public(self) -> Self {
+        assert!(
+            !self.spec().keying.audience.is_by_user(),
+            "`.public()` would share the responses of a policy that is keyed by user"
+        );
         self.edit(|spec| spec.keying.audience = Audience::Public)
     }
 
@@ -116,9 +131,13 @@ impl Policy {
     ///
     /// # Panics
     ///
-    /// If the policy refreshes ahead.
+    /// If the policy refreshes ahead, or is already [`per_user`](Self::per_user).
     #[track_caller]
     pub fn client_cache(self) -> Self {
+        assert!(
+            !matches!(self.spec().keying.audience, Audience::PerUser(_)),
+            "`.client_cache()` would take the user of `.per_user(f)` out of the key"
+        );
         self.edit(|spec| spec.keying.audience = Audience::Client)
     }
 

@@ -34,8 +34,10 @@ const NEGATIVE_TTL: Millis = 5 * SECOND;
 ///     .public();
 /// ```
 ///
-/// Whatever the policy, `Vary` is honoured, and a response with `Set-Cookie`, `Vary: *`, or
-/// `Cache-Control: private` or `no-store` goes only to the client that asked for it.
+/// Whatever the policy, `Vary` is honoured, and a response with `Set-Cookie` or `Vary: *` goes only to
+/// the client that asked for it. So does one with `Cache-Control: private` or `no-store`, unless
+/// [`client_cache`](Self::client_cache), a [targeted field](Self::targeted_field) or `must-understand`
+/// sets that aside.
 #[derive(Clone)]
 #[must_use]
 pub struct Policy(Arc<Spec>);
@@ -84,8 +86,7 @@ impl Spec {
 
     /// Why these settings cannot go together, if so.
     pub(crate) fn conflict(&self) -> Option<&'static str> {
-        let by_user = matches!(self.keying.audience, Audience::PerUser(_) | Audience::Client);
-        (by_user && self.rules.ahead.is_some()).then_some(
+        (self.keying.audience.is_by_user() && self.rules.ahead.is_some()).then_some(
             "a policy keyed by user cannot refresh ahead, since that would keep and replay the user's credentials",
         )
     }
@@ -242,8 +243,7 @@ pub(crate) fn expect_template(text: &str) -> Template {
 
 /// # Protection
 impl Policy {
-    /// Names the route in stats and logs. Routes with the same name share a breaker and an
-    /// [`origin_limit`](Self::origin_limit).
+    /// Names the route in stats and logs. Routes with the same name share a breaker.
     ///
     /// The default is axum's route pattern, `*` where there is none, and `values` for values. A cache
     /// keeps 512 names apart, and counts the rest as `other`.
@@ -251,8 +251,10 @@ impl Policy {
         self.edit(|spec| spec.name = Some(name.into()))
     }
 
-    /// Gives the route a limit of its own on loads at once, in place of the cache's. Use it for a
-    /// second database, with one [`name`](Self::name) for all the routes that read from it.
+    /// Gives the route a limit of its own on loads at once, in place of the cache's and the fleet's.
+    ///
+    /// Use it for a second database. Routes with the same [`name`](Self::name) and the same limit
+    /// share it.
     pub fn origin_limit(self, loads: NonZeroUsize) -> Self {
         self.edit(|spec| spec.rules.limit = Some(loads))
     }
@@ -278,7 +280,8 @@ impl Policy {
 /// # Other caches and clients
 impl Policy {
     /// Tells clients and CDNs this policy's lifetimes in `Cache-Control`, unless the handler set that
-    /// header. A purge cannot reach their copies.
+    /// header. A purge cannot reach their copies. Where the key holds more than the URL, which a CDN
+    /// would not know, they go out with `private`.
     pub fn advertise(self) -> Self {
         self.edit(|spec| spec.advertise = true)
     }

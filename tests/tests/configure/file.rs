@@ -58,7 +58,11 @@ fn a_fault_is_told_with_its_line_and_cause() {
             3,
             "both `public` and `client_cache`",
         ),
-        ("['/b']\nhttp = true\nclient_cache = true\nrefresh_ahead = 'auto'", 3, "cannot refresh ahead"),
+        (
+            "['/b']\nhttp = true\nclient_cache = true\nrefresh_ahead = 'auto'",
+            3,
+            "cannot refresh ahead",
+        ),
         ("['/a/{a}']\nttl = '1s'", 3, r#"in "/a/{a}", the pattern conflicts with "/a/{id}""#),
         ("['/a/{id}']\nttl = '1s'", 3, "duplicate"),
         ("['b']\nttl = '1s'", 3, "begins with `/`"),

@@ -113,6 +113,11 @@ async fn a_route_can_have_a_limit_of_its_own() {
     let reports = Shop::slow_on(main.cache.clone(), reports, |_| ());
     tokio::join!(main.herd(10, item), reports.herd(10, item));
     assert_eq!((main.peak(), reports.peak()), (2, 5));
+
+    let archive = exact(30).scope("archive").name("reports").origin_limit(NonZeroUsize::MIN);
+    let archive = Shop::slow_on(main.cache.clone(), archive, |_| ());
+    archive.herd(10, item).await;
+    assert_eq!(archive.peak(), 1, "a second limit under one name holds too");
 }
 
 #[tokio::test(start_paused = true)]

@@ -89,6 +89,31 @@ async fn head_and_ranges_are_served_from_the_stored_body() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn head_has_the_length_of_a_response_that_is_not_stored_or_none() {
+    let sized = Shop::slow(exact(30), |_| reply(200, "set-cookie: a=1", "0123456789"));
+    let streamed = Shop::slow(exact(30), |_| {
+        let chunks = futures_util::stream::iter([Ok::<_, std::io::Error>("01234")]);
+        reply(200, "set-cookie: a=1", axum::body::Body::from_stream(chunks))
+    });
+    for (shop, length) in [(sized, "10"), (streamed, "")] {
+        let answer = shop.ask("HEAD /top").await;
+        assert_eq!((&*answer.text, &*answer.header("content-length")), ("", length));
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_herd_of_heads_shares_a_response_with_no_body() {
+    for status in [204, 308, 404] {
+        let shop = Shop::new(cache(), exact(30), move |_| async move {
+            sleep(QUERY).await;
+            reply(status, "", "")
+        });
+        let answers = shop.herd(50, |_| "HEAD /top".into()).await;
+        assert!(answers.iter().all(|answer| answer.status == status) && shop.calls() == 1);
+    }
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_client_forces_a_load_only_where_the_policy_opts_in_and_then_shares_it() {
     for (policy, expected) in
         [(exact(30), "v1"), (Policy::http(), "v1"), (Policy::http().request_directives(), "v2")]

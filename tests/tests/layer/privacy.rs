@@ -125,6 +125,60 @@ async fn an_authorized_refresh_leaves_the_entry_alone() {
     assert_eq!((&*answer.text, answer.took, shop.calls()), ("-", ms(0), 2));
 }
 
+/// An origin that turns a bad token away, and has a private page for a good one.
+fn members_and_guests() -> Shop {
+    Shop::slow(Policy::http(), |call| match &*call.header("authorization") {
+        "-" => reply(200, "cache-control: max-age=2, stale-while-revalidate=60", "guest"),
+        "expired" => reply(401, "", ""),
+        member => reply(200, "cache-control: private", member.to_owned()),
+    })
+}
+
+#[tokio::test(start_paused = true)]
+async fn what_a_token_gets_neither_scatters_the_anonymous_nor_takes_their_entry() {
+    for token in ["expired", "ann"] {
+        let (shop, head) = (members_and_guests(), format!("GET /top\nauthorization: {token}"));
+        shop.ask(&head).await;
+        shop.begin(&head).await;
+        assert!(shop.herd_on_top(50).await.iter().all(|answer| answer.text == "guest"));
+        assert_eq!(shop.calls(), 3);
+        sleep(secs(3)).await;
+        shop.ask(&head).await;
+        sleep(ms(500)).await;
+        let answer = shop.get("/top").await;
+        assert_eq!((&*answer.text, answer.took, shop.calls()), ("guest", ms(0), 4));
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn authorized_requests_learn_not_to_wait_for_each_other() {
+    let shop = members_and_guests();
+    shop.ask("GET /top\nauthorization: ann").await;
+    let answers = shop.herd(20, |index| format!("GET /top\nauthorization: {index}")).await;
+    for (index, answer) in answers.iter().enumerate() {
+        assert_eq!((&answer.text, answer.took), (&index.to_string(), QUERY));
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_cdn_is_never_invited_to_share_what_is_keyed_by_more_than_the_url() {
+    let public = || exact(30).public().advertise();
+    let tenant = "x-tenant".parse().unwrap();
+    for policy in [public().key_header(tenant), public().key_cookie("a"), public().key_by(|_| 1)] {
+        let answer = Shop::versioned(policy).get("/top").await;
+        assert_eq!(answer.header("cache-control"), "private, max-age=30");
+    }
+    let shop = Shop::slow(exact(30).per_user(user), |_| reply(200, "cache-control: max-age=9", ""));
+    let bypassed = shop.ask("GET /top\nauthorization: ann\nif-match: *").await;
+    assert_eq!(bypassed.header("cache-control"), "private, max-age=9");
+}
+
+#[test]
+#[should_panic = "keyed by user"]
+fn public_cannot_undo_per_user() {
+    let _ = exact(30).per_user(user).public();
+}
+
 #[tokio::test(start_paused = true)]
 async fn a_private_cache_stores_private_responses_under_their_credentials() {
     let shop = Shop::slow(Policy::http().client_cache(), |call| {

@@ -37,7 +37,14 @@ pub(crate) fn combined(headers: &HeaderMap, name: impl AsHeaderName) -> Option<V
 pub(crate) fn date(headers: &HeaderMap, name: HeaderName) -> Option<SystemTime> {
     let mut lines = headers.get_all(name).iter();
     let line = lines.next().filter(|_| lines.next().is_none())?;
-    httpdate::parse_http_date(line.to_str().ok()?).ok()
+    // RFC 9111 §4.2 has a cache ignore the case, which the date's own grammar does not.
+    let mut text = line.to_str().ok()?.to_ascii_lowercase().replace("gmt", "GMT");
+    let mut starts_word = true;
+    text = String::from_iter(text.chars().map(|letter| {
+        let is_first = std::mem::replace(&mut starts_word, !letter.is_ascii_alphabetic());
+        if is_first { letter.to_ascii_uppercase() } else { letter }
+    }));
+    httpdate::parse_http_date(&text).ok()
 }
 
 /// Digits and nothing else, saturating.
@@ -97,6 +104,20 @@ mod tests {
         let headers = headers("a: x , \"y,\\\",\" ,, \\\"z,\"\na: \"\\\\\", w");
         let members: Vec<_> = members(&headers, "a").map(String::from_utf8_lossy).collect();
         assert_eq!(members, ["x", r#""y,\",""#, r#"\"z,""#, r#""\\""#, "w"]);
+    }
+
+    #[test]
+    fn rfc_9111_4_2_a_date_is_read_in_any_case_but_in_no_other_zone() {
+        let read = |text: &str| date(&headers(&format!("date: {text}")), header::DATE);
+        let expected = Some(SystemTime::UNIX_EPOCH + std::time::Duration::from_secs(100));
+        for text in [
+            "THU, 01 jAN 1970 00:01:40 gmt",
+            "thursday, 01-JAN-70 00:01:40 GMT",
+            "thu jan  1 00:01:40 1970",
+        ] {
+            assert_eq!(read(text), expected, "{text}");
+        }
+        assert_eq!(read("Thu, 01 Jan 1970 00:01:40 UTC"), None);
     }
 
     #[test]

@@ -15,8 +15,8 @@ use crate::policy::{Audience, Spec};
 pub(crate) enum Verdict {
     Store(Lifetimes),
     Unshareable(Outcome),
-    /// It would be stored, had the request not been authorized.
-    Personal,
+    /// Unshareable, but the request was authorized, so it says nothing of what others would get.
+    Personal(Outcome),
     /// `shareable` says whether waiters may see more than the status.
     Failed {
         shareable: bool,
@@ -66,8 +66,9 @@ pub(crate) fn judge(exchange: &Exchange<'_>, spec: &Spec) -> Verdict {
         return Verdict::Failed { shareable: objection.is_none() && generic };
     }
     match life {
-        Ok(_) if personal => Verdict::Personal,
+        Ok(_) if personal => Verdict::Personal(Outcome::Authorized),
         Ok(life) => Verdict::Store(life),
+        Err(why) if exchange.authorized => Verdict::Personal(why),
         Err(why) => Verdict::Unshareable(why),
     }
 }

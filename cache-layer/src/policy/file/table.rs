@@ -18,8 +18,11 @@ const MAX_PARAMETERS: usize = 25;
 /// A policy for each route pattern, read from TOML, for [`Cache::layer_from`](crate::Cache::layer_from).
 ///
 /// Patterns are written as for axum, and match the whole path that the client sent. The settings are
-/// those of the `#[cached]` attribute. Under axum, `{id}` does not cover a segment that has a route of
-/// its own, such as `/users/me`; `{*rest}` covers everything. A route is named by its pattern unless it has a `name`.
+/// those of the `#[cached]` attribute. A route is named by its pattern unless it has a `name`.
+///
+/// Inside an axum `Router`, `{id}` does not cover a segment that has a route of its own, such as
+/// `/users/me`. Around a router, or over `nest_service`, the layer cannot see the routes, so exclude
+/// such a path yourself. `{*rest}` always covers everything.
 ///
 /// ```
 /// let policies: cache_layer::Policies = r#"

@@ -161,7 +161,8 @@ fn rfc_9111_3_5_an_authorized_request_needs_an_invitation() {
     let authorized = |status, line: &str| {
         judged(&Policy::http(), status, line, |exchange| exchange.authorized = true)
     };
-    assert_eq!(authorized(200, "cache-control: max-age=9"), Personal);
+    assert_eq!(authorized(200, "cache-control: max-age=9"), Personal(Outcome::Authorized));
+    assert_eq!(authorized(401, ""), Personal(Outcome::NoLifetime));
     assert_eq!(authorized(500, "cache-control: max-age=9"), Failed { shareable: false });
     for invitation in ["public", "must-revalidate", "s-maxage=9"] {
         assert_eq!(
