@@ -122,6 +122,7 @@ impl Fault {
 
 #[derive(Debug, Default, PartialEq)]
 pub(super) struct Life {
+    pub(super) born: Millis,
     pub(super) crashed: Option<Millis>,
     pub(super) most_bytes: u64,
     pub(super) longest_queue: usize,

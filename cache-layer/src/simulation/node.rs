@@ -49,7 +49,7 @@ impl Node {
         let runtime = runtime.unwrap();
         let mut world = shared.lock();
         let (id, seed) = (world.history.nodes.len(), world.random.u64(..));
-        world.history.nodes.push(Life::default());
+        world.history.nodes.push(Life { born: now, ..Life::default() });
         world.network.add_wire();
         let settings = world.scenario.builder().checked_settings(seed).unwrap();
         drop(world);

@@ -70,9 +70,11 @@ impl Checker<'_> {
         let here = || self.history.loads.iter().filter(|load| load.node == read.node);
         let since = self.before_pauses(read.node, read.began.0 - QUEUE_WAIT - DEADLINE..ended);
         let fills = |load: &Load| {
+            // On a paused node, a permit outlasts the load timeout.
+            let oldest = self.before_pauses(load.node, load.began.0 - LOAD_TIMEOUT..load.began.0);
             load.began.0 <= ended
                 && since <= end(load)
-                && self.running_with(load) == self.scenario.origin_limit
+                && self.running_with(load, oldest) >= self.scenario.origin_limit
         };
         let failed =
             |load: &&Load| load.page.0 == read.page.0 && !load.succeeded && end(load) <= ended;

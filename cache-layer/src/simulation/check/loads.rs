@@ -1,5 +1,7 @@
 //! What the origin saw: one load per key, and never more than the limit.
 
+use std::ops::Range;
+
 use super::super::history::{FaultKind, Load};
 use super::super::scenario::{DEADLINE, LOAD_TIMEOUT, QUEUE_WAIT, Route};
 use super::{Checker, LONGEST_STEP, OUTAGES, RECOVERY, Verdict, end, meets, require};
@@ -55,7 +57,11 @@ impl Checker<'_> {
         let is_troubled = |until| {
             let losses = [FaultKind::RedisFull, FaultKind::RedisForgets];
             let spells = self.spells(&OUTAGES, &nodes, RECOVERY);
-            meets(spells.chain(self.spells(&losses, &nodes, LONGEST_STEP)), since..until)
+            let spells = spells.chain(self.spells(&losses, &nodes, LONGEST_STEP));
+            meets(
+                spells.chain(nodes.iter().flat_map(|node| self.stalled_starts(node))),
+                since..until,
+            )
         };
         if one_lease && !is_troubled(end(first).max(end(second)) + DEADLINE) {
             let both = self.was_kept(first) && self.was_kept(second);
@@ -65,13 +71,19 @@ impl Checker<'_> {
         Ok(is_troubled(second.began.0) || meets(pauses, since..second.began.0))
     }
 
+    /// The pauses that caught a node before its first connection, which a miss awaits only so long.
+    fn stalled_starts<'a>(&'a self, node: &'a usize) -> impl Iterator<Item = Range<Millis>> {
+        let pauses = self.spells(&[FaultKind::Pause], std::slice::from_ref(node), RECOVERY);
+        pauses.filter(|pause| pause.start <= self.history.nodes[*node].born + DEADLINE)
+    }
+
     /// The earliest moment at which the load's flight may have asked for the lease.
     fn claimed_by(&self, load: &Load) -> Millis {
         self.before_pauses(load.node, load.began.0 - QUEUE_WAIT - DEADLINE..load.began.0)
     }
 
     /// The start of `span`, moved back by the time for which the node was paused in it.
-    pub(super) fn before_pauses(&self, node: usize, span: std::ops::Range<Millis>) -> Millis {
+    pub(super) fn before_pauses(&self, node: usize, span: Range<Millis>) -> Millis {
         let node = [node];
         let pauses: Vec<_> = self.spells(&[FaultKind::Pause], &node, LONGEST_STEP).collect();
         pauses.iter().rev().fold(span.start, |start, pause| {
@@ -87,21 +99,21 @@ impl Checker<'_> {
         })
     }
 
-    /// The loads that hold one of the node's permits as `load` begins, itself included. A bypassed
-    /// read gives its permit back at the load timeout.
-    pub(super) fn running_with(&self, load: &Load) -> usize {
+    /// The loads since `since` that are running on the node as `load` begins, itself included.
+    pub(super) fn running_with(&self, load: &Load, since: Millis) -> usize {
         let runs = |other: &&Load| {
             other.node == load.node
                 && other.read.is_some()
                 && (other.began..other.ended.unwrap_or(load.began)).contains(&load.began)
-                && load.began.0 < other.began.0 + LOAD_TIMEOUT
+                && since < other.began.0
         };
         self.history.loads.iter().filter(runs).count()
     }
 
     pub(super) fn the_origins_load_is_bounded(&self) -> Verdict {
         for load in &self.history.loads {
-            let running = self.running_with(load);
+            // A bypassed read gives its permit back at the load timeout.
+            let running = self.running_with(load, load.began.0 - LOAD_TIMEOUT);
             require!(running <= self.scenario.origin_limit, "{running} at once with {load:?}");
         }
         Ok(())
