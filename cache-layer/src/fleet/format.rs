@@ -117,8 +117,40 @@ mod tests {
     }
 
     #[test]
-    fn an_oversized_entry_is_not_written() {
-        assert!(sample(vec![0; MAX_BYTES]).is_none());
+    fn a_marker_reads_back() {
+        let again = |content| {
+            let entry = Entry::new(1, content, Lifetimes::default(), 0, 0);
+            read(&encode(&entry, Position::default()).unwrap()).map(|(entry, _)| entry.content)
+        };
+        for &why in Outcome::ALL.iter() {
+            let is_kept = matches!(again(Content::Pass(why)), Some(Content::Pass(it)) if it == why);
+            assert_eq!(is_kept, why.kind() == "pass", "{why:?}");
+        }
+        let varies = |names: Vec<Box<str>>| again(Content::Varies(names.into(), Box::default()));
+        assert!(matches!(varies(vec!["a".into()]), Some(Content::Varies(it, _)) if &*it[0] == "a"));
+        assert!(varies(vec![]).is_none());
+    }
+
+    #[test]
+    fn an_oversized_entry_is_neither_written_nor_read() {
+        let room = MAX_BYTES - sample(vec![]).unwrap().len();
+        assert!(sample(vec![0; room + 1]).is_none());
+        let mut bytes = sample(vec![0; room]).unwrap();
+        assert!(read(&bytes).is_some());
+        bytes.truncate(bytes.len() - 7);
+        bytes.extend(xxh3_64(&bytes).to_le_bytes());
+        assert!(read(&bytes).is_none());
+    }
+
+    #[test]
+    fn an_entry_with_too_many_tags_is_not_read() {
+        let is_read = |tags| {
+            let mut entry =
+                Entry::new(1, Content::Pass(Outcome::Status), Lifetimes::default(), 0, 0);
+            entry.tags = vec![Tag(7); tags].into();
+            read(&encode(&entry, Position::default()).unwrap()).is_some()
+        };
+        assert_eq!([MAX_TAGS, MAX_TAGS + 1].map(is_read), [true, false]);
     }
 
     #[test]

@@ -159,6 +159,7 @@ mod tests {
     fn an_entry_is_trusted_only_within_what_the_mirror_has_seen() {
         let mut mirror = Mirror::default();
         assert_eq!(mirror.apply(&page(7, 0, &[5]), 100), (vec![(A, 90)], false));
+        assert_eq!(mirror.log.last_purges(&[A.tag]), (Some(90), None));
         let standings =
             [at(7, 4), at(7, 5), at(7, 6), at(8, 5)].map(|seen| mirror.standing(&[A.tag], seen));
         assert_eq!(
@@ -211,6 +212,20 @@ mod tests {
             batches
         });
         assert_eq!(sends, [1, 1, 1, 0]);
+    }
+
+    #[test]
+    fn a_break_repeats_what_was_unconfirmed_and_a_bounded_part_of_the_rest() {
+        let mut mirror = Mirror::default();
+        (1..=QUEUE as u64).for_each(|n| mirror.queue(Purge::soft(Tag(n))));
+        mirror.send();
+        mirror.confirm(0);
+        mirror.queue(A);
+        mirror.send();
+        mirror.requeue();
+        let again = mirror.send().concat();
+        assert!(again.contains(&A));
+        assert_eq!(again.len(), QUEUE / 2 + 1);
     }
 
     #[test]

@@ -129,7 +129,7 @@ mod tests {
         (100..109).for_each(|key| load(&mut breaker, key, false, 0));
         assert!(!breaker.is_open());
         load(&mut breaker, 109, false, 0);
-        assert!(breaker.refuses(500, || 0));
+        assert!(breaker.is_open() && breaker.refuses(500, || 0));
     }
 
     #[test]

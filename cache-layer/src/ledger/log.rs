@@ -156,6 +156,15 @@ mod tests {
     }
 
     #[test]
+    fn a_tag_purged_again_and_again_takes_one_place() {
+        let mut log = Log::default();
+        for (number, purge) in (1..).zip([Purge::hard(A), Purge::soft(A), Purge::hard(A)]) {
+            log.record(purge, number, 0);
+            assert_eq!(Vec::from_iter(&log.by_number), [(&number, &A)]);
+        }
+    }
+
+    #[test]
     fn a_forgotten_purge_counts_against_every_older_entry() {
         let mut log = Log::default();
         let last = CAPACITY as u64;

@@ -131,6 +131,8 @@ mod tests {
     fn a_filter_refuses_only_while_it_is_whole() {
         let (ledger, filter) = (Ledger::default(), Arc::new(Filter::new("a", 100)));
         ledger.attach(&filter);
+        // A later one must not displace it.
+        ledger.attach(&Arc::new(Filter::new("c", 100)));
         let (id, foreign) = (filter.tag("7"), Filter::new("b", 100).tag("7"));
         assert!(!filter.refuses(id));
         filter.mark_filled(filter.fill_needed().unwrap());

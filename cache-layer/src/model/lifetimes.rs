@@ -90,6 +90,12 @@ mod tests {
     }
 
     #[test]
+    fn only_an_endless_life_is_pinned() {
+        let is_pinned = |fresh| Lifetimes::fresh_for(fresh).is_pinned();
+        assert_eq!([FOREVER - 1, FOREVER].map(is_pinned), [false, true]);
+    }
+
+    #[test]
     fn spans_out_of_range_are_unsound() {
         assert!(Lifetimes::fresh_for(-FOREVER).is_sound());
         assert!(!Lifetimes::fresh_for(FOREVER + 1).is_sound());
