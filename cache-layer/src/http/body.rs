@@ -96,7 +96,7 @@ impl Body for Withheld {
     }
 
     fn size_hint(&self) -> SizeHint {
-        self.0.clone()
+        self.0
     }
 }
 
