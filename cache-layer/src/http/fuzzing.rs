@@ -228,7 +228,8 @@ mod tests {
     /// The inputs that the fuzzers start from, and those with which they found a fault.
     #[test]
     fn the_kept_inputs_break_no_rule() {
-        let targets: [(_, fn(&[u8])); 3] =
+        type Target = fn(&[u8]);
+        let targets: [(_, Target); 3] =
             [("headers", super::headers), ("entry", super::entry), ("template", super::template)];
         for (name, target) in targets {
             let folder = format!("{}/../fuzz/inputs/{name}", env!("CARGO_MANIFEST_DIR"));
