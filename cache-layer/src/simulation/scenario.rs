@@ -71,7 +71,7 @@ pub(super) struct Scenario {
     pub(super) nodes: usize,
     pub(super) pages: Vec<Page>,
     pub(super) faults: usize,
-    /// Every fault is a pause, so that leaders are deposed while Redis is well.
+    /// Every fault pauses a node in mid-load, so that leaders are deposed while Redis is well.
     pub(super) only_pauses: bool,
     pub(super) writes: u8,
     pub(super) failures: u8,
@@ -90,7 +90,7 @@ impl Scenario {
             pages: (0..pages).map(page).collect(),
             nodes: random.usize(2..=3),
             faults: random.usize(0..=6),
-            only_pauses: random.u8(..6) == 0,
+            only_pauses: random.u8(..4) == 0,
             writes: random.choice([0, 3, 10, 25]).unwrap(),
             failures: random.choice([0, 0, 10, 30]).unwrap(),
             slow_loads: random.choice([5, 20, 50]).unwrap(),

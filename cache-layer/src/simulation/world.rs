@@ -70,7 +70,7 @@ pub(super) fn run(seed: u64) -> (Scenario, History) {
 
     while run.now < TRAFFIC {
         let now = run.now;
-        faults.extract_if(.., |at| *at <= now).for_each(|_| run.inject_fault());
+        faults.retain(|&at| at > now || !run.inject_fault());
         run.send_clients();
         run.step();
     }
@@ -137,17 +137,28 @@ impl Run {
         }
     }
 
-    fn inject_fault(&mut self) {
+    /// `false` if the fault must wait for a load to interrupt.
+    fn inject_fault(&mut self) -> bool {
         use FaultKind::*;
         let (random, now) = (&mut self.random, self.now);
         let of_all = [RedisStalls, RedisDown, RedisFull, RedisForgets, RedisCorrupts, OriginDown];
         let of_one = [Partition, SlowLink, SlowLink, NoticesLost, NoticesLate, Pause, Pause, Crash];
         let kind = random.choice(&[&of_all[..], &of_one].concat()).copied().unwrap();
-        let kind = if self.scenario.only_pauses { Pause } else { kind };
-        let victim = random.usize(..self.nodes.len());
+        let (kind, victim) = if self.scenario.only_pauses {
+            let history = &self.shared.lock().history;
+            let is_calm = history.faults.iter().all(|fault| fault.span.end < now);
+            let latest = history.loads.last().filter(|load| is_calm && load.ended.is_none());
+            let Some(leader) = latest.map(|load| load.node) else { return false };
+            // No node crashes in such a run, so its id is its place.
+            (Pause, leader)
+        } else {
+            (kind, random.usize(..self.nodes.len()))
+        };
         let node = of_one.contains(&kind).then_some(self.nodes[victim].host.id);
         let lasts = match kind {
             RedisForgets | RedisCorrupts | Crash => 0,
+            // Long enough to lose the lease, and short enough for the load to end in time.
+            _ if self.scenario.only_pauses => random.i64(LEASE..2 * LEASE),
             _ => random.i64(50..3 * LEASE),
         };
         let mut world = self.shared.lock();
@@ -163,5 +174,6 @@ impl Run {
             }
             _ => {}
         }
+        true
     }
 }
