@@ -128,6 +128,13 @@ mod tests {
     }
 
     #[test]
+    fn dropped_filters_do_not_pile_up() {
+        let ledger = Ledger::default();
+        (0..3).for_each(|_| ledger.attach(&Arc::new(Filter::new("a", 100))));
+        assert_eq!(ledger.filters.read().len(), 1);
+    }
+
+    #[test]
     fn a_filter_refuses_only_while_it_is_whole() {
         let (ledger, filter) = (Ledger::default(), Arc::new(Filter::new("a", 100)));
         ledger.attach(&filter);

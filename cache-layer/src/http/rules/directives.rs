@@ -228,6 +228,14 @@ mod tests {
     }
 
     #[test]
+    fn rfc_5861_only_windows_of_a_second_or_more_are_advertised() {
+        let life =
+            Lifetimes { while_revalidating: 1000, if_error: 999, ..Lifetimes::fresh_for(30_900) };
+        assert_eq!(advertisement(&life).unwrap(), "max-age=30, stale-while-revalidate=1");
+        assert_eq!(advertisement(&Lifetimes::fresh_for(FOREVER)).unwrap(), "no-cache");
+    }
+
+    #[test]
     fn a_private_response_loses_what_invites_sharing() {
         let response = headers("cache-control: Public, max-age=5, s-maxage=9, private=\"a\"");
         assert_eq!(made_private(&response), "private, max-age=5");
