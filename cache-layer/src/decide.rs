@@ -113,6 +113,13 @@ mod tests {
     }
 
     #[test]
+    fn without_a_window_an_entry_is_not_served_at_the_instant_it_expires() {
+        let mut entry = entry();
+        entry.life.while_revalidating = 0;
+        assert_eq!([plain(&entry, 10_999), plain(&entry, 11_000)], [Serve, Load]);
+    }
+
+    #[test]
     fn a_back_off_spares_the_origin_only_within_a_window() {
         let entry = entry();
         entry.back_off_until(20_000);
