@@ -16,7 +16,7 @@ use tracing::Instrument;
 
 use super::values::{Lookup, Single};
 use super::{Cache, LoadError, typed};
-use crate::engine::{Engine, Job, Loaded, Loader, Order, Tally};
+use crate::engine::{Engine, Job, Landing, Loaded, Loader, Order, Tally, Ticket};
 use crate::fleet::Decode;
 use crate::guard::{Call, Holder, Lenders, Priority};
 use crate::model::{Failure, Key, Shed};
@@ -29,6 +29,9 @@ impl Cache {
     /// Each id's value is an `Option<T>` under the key `{prefix}:{id}`. An id that the loader leaves
     /// out is left out of the result, and remembered as `None`. Values that are due are refreshed
     /// together in the background.
+    ///
+    /// An id is loaded by itself in two cases: to [refresh it ahead](Policy::refresh_ahead), and when
+    /// it waited for another node whose load was then purged or lost.
     ///
     /// ```
     /// # use {cache_layer::{Cache, Policy}, std::{collections::HashMap, io, time::Duration}};
@@ -60,39 +63,50 @@ impl Cache {
         Fut: Future<Output = Result<HashMap<K, T>, E>> + Send + 'static,
     {
         let engine = self.engine();
-        let (mut values, mut asked, mut waits) = (HashMap::new(), HashSet::new(), Vec::new());
+        let (mut values, mut asked, mut misses) = (HashMap::new(), HashSet::new(), Vec::new());
         let (mut missing, mut due) = (None, None);
         for id in ids.into_iter().filter(move |id| asked.insert(id.clone())) {
             let key = format!("{prefix}:{id}");
-            let (value, job) = match self.look_up::<Option<T>>(&typed::key(&key), policy) {
-                Lookup::Hit(value) => (Some(value), None),
-                Lookup::Due(value, job) => (Some(value), Some(job)),
-                Lookup::Miss(job) => (None, Some(job)),
-            };
-            if let Some(mut job) = job {
-                let (batch, priority) = if value.is_some() {
-                    (&mut due, Priority::Background)
-                } else {
-                    (&mut missing, Priority::Miss)
-                };
-                let batch = batch
-                    .get_or_insert_with(|| Batch::open(engine, &job, priority, loader.clone()));
-                let alone = load_alone(key.clone(), id.clone(), policy, loader.clone());
-                let member = || batch.member(&key, &id, policy, alone());
-                job.lenders = Some(batch.lenders.clone());
-                if value.is_some() {
-                    engine.refresh(*job, member);
-                } else {
-                    let (tally, ticket) =
-                        (Tally::of_miss(&job), engine.join(Job::clone(&job), member));
-                    let (id, wait) =
-                        (id.clone(), self.wait::<Option<T>, E>(*job, tally, ticket, alone));
-                    waits.push(async { (id, wait.await) });
+            match self.look_up::<Option<T>>(&typed::key(&key), policy) {
+                Lookup::Hit(value) => values.extend(value.map(|value| (id, value))),
+                Lookup::Due(value, mut job) => {
+                    let batch = due.get_or_insert_with(|| {
+                        Batch::open(engine, &job, Priority::Background, loader.clone())
+                    });
+                    job.lenders = Some(batch.lenders.clone());
+                    let alone = load_alone(key.clone(), id.clone(), policy, loader.clone());
+                    engine.refresh(*job, || batch.member(&key, &id, policy, alone()));
+                    values.extend(value.map(|value| (id, value)));
+                }
+                Lookup::Miss(job) => {
+                    let tally = Tally::of_miss(&job);
+                    let ticket =
+                        Batch::join(&mut missing, engine, &job, &key, &id, policy, &loader);
+                    misses.push((id, key, *job, tally, ticket));
                 }
             }
-            values.extend(value.flatten().map(|value| (id, value)));
         }
         drop((missing, due));
+
+        // A purge can void the flights that were joined. Their keys then load together too.
+        loop {
+            let landings = join_all(misses.iter().map(|(.., ticket)| ticket.wait(engine))).await;
+            let mut again = None;
+            for ((id, key, job, _, ticket), landing) in misses.iter_mut().zip(landings) {
+                if let Landing::Again = landing {
+                    *ticket = Batch::join(&mut again, engine, job, key, id, policy, &loader);
+                }
+            }
+            if again.is_none() {
+                break;
+            }
+        }
+        let mut waits = Vec::with_capacity(misses.len());
+        for (id, key, job, tally, ticket) in misses {
+            let alone = load_alone(key, id.clone(), policy, loader.clone());
+            let wait = self.wait::<Option<T>, E>(job, tally, ticket, alone);
+            waits.push(async { (id, wait.await) });
+        }
         for (id, value) in join_all(waits).await {
             values.extend(value?.map(|value| (id, value)));
         }
@@ -166,6 +180,29 @@ impl<K: Clone + Eq + Hash + Send + Sync + 'static, T: typed::Storable> Batch<K, 
         };
         tokio::spawn(load.in_current_span());
         batch
+    }
+
+    /// Joins the flight for a missing key, opening `batch` if it is the first.
+    fn join<E, F, Fut>(
+        batch: &mut Option<Self>,
+        engine: &Arc<Engine>,
+        job: &Job,
+        key: &str,
+        id: &K,
+        policy: &Policy,
+        loader: &F,
+    ) -> Ticket
+    where
+        E: Send + Sync + 'static,
+        F: FnOnce(Vec<K>) -> Fut + Clone + Send + 'static,
+        Fut: Future<Output = Result<HashMap<K, T>, E>> + Send + 'static,
+    {
+        let batch =
+            batch.get_or_insert_with(|| Self::open(engine, job, Priority::Miss, loader.clone()));
+        let mut job = job.clone();
+        job.lenders = Some(batch.lenders.clone());
+        let alone = load_alone(key.into(), id.clone(), policy, loader.clone());
+        engine.join(job, || batch.member(key, id, policy, alone()))
     }
 
     fn member(

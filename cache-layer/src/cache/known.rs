@@ -1,8 +1,11 @@
 //! Turning away requests for ids that do not exist.
 
 use std::fmt::{self, Display};
+use std::panic::AssertUnwindSafe;
 use std::sync::{Arc, Weak};
 use std::time::Duration;
+
+use futures_util::FutureExt;
 
 use super::{Cache, Reach};
 use crate::ledger::Filter;
@@ -75,13 +78,18 @@ where
             let _ = tokio::time::timeout(RETRY, changed).await;
             continue;
         };
-        let listing = fill.clone()();
-        match listing.await.map_err(|error| error.to_string()) {
-            Ok(ids) => {
-                for tag in ids.into_iter().map(|id| filter.tag(&id.to_string())) {
-                    filter.insert(tag);
-                    tokio::task::consume_budget().await;
-                }
+        let fill = fill.clone();
+        let filling = async {
+            let ids = fill().await.map_err(|error| error.to_string())?;
+            for tag in ids.into_iter().map(|id| filter.tag(&id.to_string())) {
+                filter.insert(tag);
+                tokio::task::consume_budget().await;
+            }
+            Ok::<_, String>(())
+        };
+        let caught = AssertUnwindSafe(filling).catch_unwind().await;
+        match caught.unwrap_or_else(|_| Err("it panicked".into())) {
+            Ok(()) => {
                 filter.mark_filled(number);
                 warned = false;
             }

@@ -140,7 +140,10 @@ impl Cache {
 
     /// Replaces the value under `key` on every node, and beats any load in flight.
     ///
-    /// There is no gap: a reader gets the old value or the new one, and none starts a load.
+    /// There is no gap: a reader gets the old value or the new one, and none starts a load. Calls that
+    /// overlap on one key may cancel each other, and the next reader then loads.
+    ///
+    /// Once polled, it completes even if it is dropped, so await it before a purge that must follow it.
     pub async fn set<T>(&self, key: impl AsRef<str>, policy: &Policy, value: T) -> Reach
     where
         T: Clone + Serialize + DeserializeOwned + Send + Sync + 'static,

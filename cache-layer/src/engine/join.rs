@@ -79,7 +79,7 @@ impl Engine {
         loader: impl FnOnce() -> Box<dyn Loader>,
     ) -> Ticket {
         let holder = Holder::current();
-        if holder.as_ref().is_some_and(|holder| holder.is_loading(&job.key)) {
+        if holder.as_ref().is_some_and(|holder| holder.is_loading(&job.key, &self.limit)) {
             return Ticket::settled(Landing::Failed(Failure::Cycle));
         }
         let came = self.ledger.head();

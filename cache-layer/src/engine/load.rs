@@ -1,6 +1,7 @@
 //! A flight from start to end: the store again, the fleet, the guard, the loader.
 
 use std::panic::AssertUnwindSafe;
+use std::pin::pin;
 use std::sync::Arc;
 
 use futures_util::FutureExt;
@@ -265,14 +266,21 @@ impl Engine {
         let began = Instant::now();
         let deadline = self.settings.load_timeout.and_then(|timeout| began.checked_add(timeout));
         let work = AssertUnwindSafe(admission.scope(async { work(deadline).await })).catch_unwind();
-        let work = work.map(|caught| caught.unwrap_or(Err(Failure::Panic)));
+        let mut work = pin!(async { work.await.unwrap_or(Err(Failure::Panic)) });
+        let held = admission.until_ceded(&mut work);
         let result = match deadline {
             Some(deadline) => {
-                tokio::time::timeout_at(deadline, work).await.unwrap_or(Err(Failure::Timeout))
+                tokio::time::timeout_at(deadline, held).await.unwrap_or(Some(Err(Failure::Timeout)))
             }
-            None => work.await,
+            None => held.await,
         };
-        route.count_load(began.elapsed(), result.is_ok());
+        let Some(result) = result else {
+            drop(admission);
+            return work.await;
+        };
+        if !admission.is_ceded() {
+            route.count_load(began.elapsed(), result.is_ok());
+        }
         admission.finish(result.is_ok());
         if let Err(failure) = &result {
             tracing::debug!(reason = failure.outcome().reason(), "the load failed");

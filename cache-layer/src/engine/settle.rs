@@ -12,6 +12,10 @@ use crate::model::{Content, Dimensions, Entry, Key, Lifetimes, Millis, Outcome, 
 /// How long a pass marker lasts after the last response that could not be shared.
 const PASS_TTL: Millis = 10 * SECOND;
 
+/// The same where an inner layer has the key. That holds for as long as this process's router does,
+/// so the marker is not shared with other nodes, which may run another release.
+const NESTED_TTL: Millis = 30 * 24 * 3600 * SECOND;
+
 /// The state of things just before a load calls the origin.
 #[derive(Default)]
 pub(super) struct Stamp {
@@ -45,6 +49,10 @@ impl Engine {
         let (code, landing) = match loaded {
             Loaded::Shareable(draft) => {
                 return self.settle_value(job, loader, draft, stamp, lease).await;
+            }
+            Loaded::Unshareable(why @ Outcome::Nested) => {
+                self.keep(&job.key, &self.marker(job, why, &stamp), None);
+                (Some(Word::ALONE), Landing::Alone(why))
             }
             Loaded::Unshareable(why) => return self.settle_pass(job, why, stamp, lease).await,
             Loaded::Personal => {
@@ -129,7 +137,8 @@ impl Engine {
     }
 
     fn marker(&self, job: &Job, why: Outcome, stamp: &Stamp) -> Arc<Entry> {
-        let (life, now) = (Lifetimes::fresh_for(PASS_TTL), self.clock.now());
+        let ttl = if why == Outcome::Nested { NESTED_TTL } else { PASS_TTL };
+        let (life, now) = (Lifetimes::fresh_for(ttl), self.clock.now());
         let mut marker = Entry::new(stamp.id, Content::Pass(why), life, now, stamp.ledger);
         marker.route = job.route.id;
         Arc::new(marker)

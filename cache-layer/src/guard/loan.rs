@@ -27,11 +27,25 @@ pub(crate) struct Holder {
     pub(super) keys: Vec<Key>,
     /// The work that is waiting for this one.
     pub(super) parent: Option<Arc<Holder>>,
+    pub(super) ceded: SetOnce<()>,
 }
 
 impl Holder {
     pub(crate) fn current() -> Option<Arc<Self>> {
-        CURRENT.try_with(Arc::clone).ok()
+        let holder = CURRENT.try_with(Arc::clone).ok()?;
+        if holder.ceded.initialized() { holder.parent.clone() } else { Some(holder) }
+    }
+
+    /// Says that the current work has reached another guard, which answers for it from here on.
+    pub(crate) fn cede() {
+        let Ok(holder) = CURRENT.try_with(Arc::clone) else { return };
+        // At once, since that guard may need this very permit.
+        if let Some(permit) = holder.permit.upgrade()
+            && let Ok(mut permit) = permit.try_lock()
+        {
+            *permit = Box::new(());
+        }
+        let _ = holder.ceded.set(());
     }
 
     pub(super) fn scope<F: Future>(self: Arc<Self>, work: F) -> impl Future<Output = F::Output> {
@@ -42,9 +56,10 @@ impl Holder {
         std::iter::successors(Some(self), |holder| holder.parent.as_deref())
     }
 
-    /// Whether waiting for `key` would mean waiting for itself.
-    pub(crate) fn is_loading(&self, key: &Key) -> bool {
-        self.lineage().any(|holder| holder.keys.contains(key))
+    /// Whether waiting for `key`, in the cache that has this limit, would mean waiting for itself.
+    pub(crate) fn is_loading(&self, key: &Key, limit: &Arc<Limit>) -> bool {
+        let in_cache = |holder: &&Self| Arc::ptr_eq(&holder.guard.shared_limit, limit);
+        self.lineage().filter(in_cache).any(|holder| holder.keys.contains(key))
     }
 }
 

@@ -116,6 +116,7 @@ impl Guard {
             permit: Arc::downgrade(&permit),
             keys,
             parent,
+            ceded: Default::default(),
         };
         Ok(Admission { holder: Arc::new(holder), _permit: permit, subject, role })
     }
@@ -135,7 +136,24 @@ impl Admission {
         self.holder.clone().scope(work)
     }
 
+    /// The result of `work`, or `None` as soon as it has been [ceded](Holder::cede). A result that is
+    /// ready by then is returned, and `is_ceded` tells.
+    pub(crate) async fn until_ceded<F: Future>(&self, work: F) -> Option<F::Output> {
+        tokio::select! {
+            biased;
+            result = work => Some(result),
+            _ = self.holder.ceded.wait() => None,
+        }
+    }
+
+    pub(crate) fn is_ceded(&self) -> bool {
+        self.holder.ceded.initialized()
+    }
+
     pub(crate) fn finish(mut self, succeeded: bool) {
+        if self.is_ceded() {
+            return;
+        }
         let guard = &self.holder.guard;
         let (Some(role), Some(breaker)) = (self.role.take(), &guard.breaker) else { return };
         let mut breaker = breaker.lock();

@@ -56,7 +56,7 @@ impl Errand {
         let mut key = KeyBuf::from(self.base.bytes());
         key::write_variant(
             &mut key,
-            &self.request.headers,
+            &self.request,
             dimensions,
             &self.policy.spec().keying,
             &self.credentials,
@@ -87,13 +87,14 @@ impl Errand {
         }
         let withheld =
             withhold(&mut request, self.survey, &self.policy.spec().keying, &self.credentials);
-        let nest = Nest::attach(&mut request, withheld);
+        let nest = Nest::attach(&mut request, withheld, true);
         (request, nest, conditional)
     }
 
     /// A copy to keep for refreshing ahead, and its weight. `None` if it would need credentials.
     pub(super) fn to_keep(&self) -> Option<(Self, usize)> {
         let mut kept = self.clone();
+        Nest::forget_withheld(&mut kept.request);
         withhold(&mut kept.request, self.survey, &self.policy.spec().keying, &self.credentials);
         let (survey, _) = Survey::of(&kept.request, &self.credentials);
         if survey.authorized || (survey.with_cookies && self.is_open_to_credentials()) {
@@ -175,8 +176,13 @@ impl Errand {
             (false, field) => added.extend(field),
         }
 
-        let variant =
-            vary::dimensions(headers).map(|dimensions| (self.variant(&dimensions), dimensions));
+        let mut dimensions = vary::dimensions(headers);
+        // It may come from a handler just for HEAD, which says nothing of what GET would get.
+        if body.is_empty() && self.request.method == Method::HEAD {
+            let named = dimensions.iter().flat_map(|names| names.iter().cloned());
+            dimensions = Some(named.chain([key::METHOD.into()]).collect());
+        }
+        let variant = dimensions.map(|dimensions| (self.variant(&dimensions), dimensions));
         let personal = self.keyed
             || self.restricted
             || (self.is_open_to_credentials() && self.survey.has_credentials());

@@ -71,7 +71,7 @@ pub(super) fn bypass<S: Origin<B>, B: Send + 'static>(
     let withheld = is_odd.then(|| withhold_for(&cache, &policy, &mut request)).flatten();
     let restricted = is_read && site.is_restricted();
     let written = (!request.method.is_safe()).then(|| written_address(&request, &policy));
-    let nest = Nest::attach(&mut request, withheld);
+    let nest = Nest::attach(&mut request, withheld, is_read);
     let request = Request::from_parts(request, body);
 
     Box::pin(async move {
@@ -167,16 +167,16 @@ pub(super) async fn read<S: Origin<B>, B>(
         pin!(AssertUnwindSafe(admission.scope(async { origin.ask(request).await })).catch_unwind());
     let caught = match tokio::time::timeout(
         engine.settings.load_timeout.unwrap_or(std::time::Duration::MAX),
-        &mut work,
+        admission.until_ceded(&mut work),
     )
     .await
     {
-        Ok(caught) => {
+        Ok(Some(caught)) => {
             admission
                 .finish(matches!(&caught, Ok(Ok(answer)) if !verdict::is_failure(answer.status())));
             caught
         }
-        Err(_) => {
+        Ok(None) | Err(_) => {
             drop(admission);
             work.await
         }

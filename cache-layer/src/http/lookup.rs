@@ -109,7 +109,7 @@ where
         };
         key::write_variant(
             &mut inquiry.key,
-            &request.headers,
+            &request,
             dimensions,
             &spec.keying,
             site.cache.credentials(),

@@ -184,7 +184,7 @@ impl Visit {
         let (cache, policy) = (&self.cache, &self.errand.policy);
         let mut request = self.errand.request.clone();
         let withheld = forward::withhold_for(cache, policy, &mut request);
-        Nest::attach(&mut request, withheld);
+        Nest::attach(&mut request, withheld, why != Outcome::Nested);
         let request = Request::from_parts(request, B::default());
         let result = match why {
             // The inner layer guards its own loads, and its hits need no permit.

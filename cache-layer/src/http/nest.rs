@@ -7,6 +7,8 @@ use std::sync::atomic::Ordering::Relaxed;
 use http::request::Parts;
 use http::{Extensions, HeaderMap};
 
+use crate::guard::Holder;
+
 /// Credentials that a `public` policy took off a request.
 #[derive(Default)]
 pub(super) struct Withheld {
@@ -22,14 +24,20 @@ struct Inner {
     /// Part of the key, or an inner layer would wait for the outer one's flight.
     depth: u8,
     claimed: AtomicBool,
+    /// The layer holds a permit for the request, which it gives up to one that claims it.
+    guarded: bool,
     withheld: Option<Box<Withheld>>,
 }
 
 impl Nest {
-    pub(super) fn attach(request: &mut Parts, withheld: Option<Box<Withheld>>) -> Self {
+    pub(super) fn attach(
+        request: &mut Parts,
+        withheld: Option<Box<Withheld>>,
+        guarded: bool,
+    ) -> Self {
         let depth =
             request.extensions.get::<Self>().map_or(0, |outer| outer.0.depth).saturating_add(1);
-        let nest = Self(Arc::new(Inner { depth, claimed: false.into(), withheld }));
+        let nest = Self(Arc::new(Inner { depth, claimed: false.into(), guarded, withheld }));
         request.extensions.insert(nest.clone());
         nest
     }
@@ -44,12 +52,22 @@ impl Nest {
     #[cold]
     fn give_way(self, request: &mut Parts) -> u8 {
         let Self(outer) = self;
-        outer.claimed.store(true, Relaxed);
+        if !outer.claimed.swap(true, Relaxed) && outer.guarded {
+            Holder::cede();
+        }
         if let Some(withheld) = &outer.withheld {
             request.headers.extend(withheld.headers.clone());
             request.extensions.extend(withheld.extensions.clone());
         }
         outer.depth
+    }
+
+    /// Lets go of the credentials that an outer layer withheld, for a request that is to be kept.
+    pub(super) fn forget_withheld(request: &mut Parts) {
+        if let Some(Self(outer)) = request.extensions.get_mut() {
+            let (depth, claimed) = (outer.depth, true.into());
+            *outer = Arc::new(Inner { depth, claimed, guarded: false, withheld: None });
+        }
     }
 
     pub(super) fn is_claimed(&self) -> bool {

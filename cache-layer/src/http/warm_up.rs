@@ -2,6 +2,7 @@
 
 use std::convert::Infallible;
 use std::num::NonZeroU32;
+use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
@@ -9,8 +10,8 @@ use std::time::Duration;
 
 use axum::Router;
 use axum::body::Body;
-use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
+use futures_util::{FutureExt, StreamExt};
 use http::header::HOST;
 use http::{Request, Uri};
 use serde::{Deserialize, Serialize};
@@ -251,8 +252,8 @@ impl WarmUpBuilder {
             .iter()
             .fold(request, |request, (name, value)| request.header(name, value));
         let Ok(request) = request.body(Body::empty()) else { return false };
-        let Ok(response) = self.router.clone().oneshot(request).await;
-        response.status().as_u16() < 400
+        let asking = AssertUnwindSafe(self.router.clone().oneshot(request)).catch_unwind();
+        matches!(asking.await, Ok(Ok(response)) if response.status().as_u16() < 400)
     }
 }
 

@@ -128,3 +128,25 @@ async fn a_batch_loader_that_asks_for_its_own_id_gets_an_error() {
     let error = table.cache.get_or_load_many("row", [1], &table.policy, loader).await.unwrap_err();
     assert!(matches!(&error, LoadError::Loader(inner) if matches!(**inner, LoadError::Cycle)));
 }
+
+#[tokio::test(start_paused = true)]
+async fn ids_whose_load_was_purged_are_loaded_again_together() {
+    let (cache, queries) = (cache(), Arc::new(Mutex::new(Vec::new())));
+    let policy = Policy::ttl(seconds(30)).tag("prices");
+    let read = || {
+        let queries = queries.clone();
+        cache.get_or_load_many("price", 0..100, &policy, move |ids: Vec<u32>| async move {
+            queries.lock().unwrap().push(ids.len());
+            tokio::time::sleep(seconds(2)).await;
+            Ok::<_, &str>(ids.into_iter().map(|id| (id, id)).collect::<HashMap<_, _>>())
+        })
+    };
+    let late = async {
+        tokio::time::sleep(seconds(1)).await;
+        cache.invalidate_tag("prices").await;
+        read().await
+    };
+    let (first, second) = join(read(), late).await;
+    assert_eq!((first.unwrap().len(), second.unwrap().len()), (100, 100));
+    assert_eq!(*queries.lock().unwrap(), [100, 100]);
+}

@@ -8,5 +8,7 @@ mod client;
 mod compile_errors;
 mod file;
 mod invalidates;
+mod nesting;
 mod origin;
+mod panics;
 mod values;
