@@ -1,8 +1,9 @@
 //! What a running load has learnt of its result from the values that it read and the code that it ran.
 
 use std::collections::BTreeSet;
+use std::sync::{Arc, Weak};
 
-use super::{Lifetimes, MAX_INHERITED_TAGS, Millis, SECOND, Tag};
+use super::{Entry, Lifetimes, MAX_INHERITED_TAGS, Millis, SECOND, Tag};
 
 #[derive(Clone, Default)]
 pub(crate) struct Dependencies {
@@ -19,7 +20,15 @@ pub(crate) struct Dependencies {
     pub(crate) is_opted_out: bool,
     /// It is a refresh, which gains nothing from values that expire before this moment.
     pub(crate) must_outlast: Option<Millis>,
+    /// The name of the load's route.
+    pub(crate) route: Option<Arc<str>>,
+    /// What the store held under the load's key.
+    pub(crate) replaces: Weak<Entry>,
+    /// Each is shown all the tags of the result.
+    pub(crate) audits: Vec<Audit>,
 }
+
+type Audit = Arc<dyn Fn(&[Tag]) + Send + Sync>;
 
 impl Dependencies {
     pub(crate) fn tag(&mut self, tags: impl IntoIterator<Item = Tag>) {
@@ -58,6 +67,7 @@ impl Dependencies {
                 self.declined = true;
             }
         }
+        self.audits.iter().for_each(|audit| audit(tags));
         if let Some(expiry) = self.expires_at.filter(|_| !life.is_pinned()) {
             // A value may stay stale for a whole outage, in which not every request should load.
             life.fresh = life.fresh.min(if expiry > now { expiry - now } else { SECOND });

@@ -27,14 +27,16 @@ impl Engine {
 
     /// Tells the code inside a load what it needs to know before it reads a value.
     pub(super) fn prepare_dependencies(&self, load: &Load, waiters: &Waiters) {
+        let mut dependencies = waiters.dependencies.lock();
+        dependencies.route = Some(load.route.name.clone());
+        dependencies.replaces = load.seen.as_ref().map(Arc::downgrade).unwrap_or_default();
         if !load.rules.bubbling {
-            waiters.dependencies.lock().is_opted_out = true;
+            dependencies.is_opted_out = true;
         } else if let Some(old) = load.seen.as_ref().filter(|it| load.is_refresh() && !it.is_due())
             && !old.life.is_pinned()
         {
             let now = self.clock.now();
             let moment = Some(now + old.left(now).max(0) + EXPIRY_SLACK);
-            let mut dependencies = waiters.dependencies.lock();
             dependencies.must_outlast = dependencies.must_outlast.max(moment);
         }
     }

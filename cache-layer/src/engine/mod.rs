@@ -145,6 +145,7 @@ impl Engine {
         if tier.as_ref().is_some_and(|(_, terms)| terms.budget.is_some()) {
             limit.set_share(0);
         }
+        settings.task_locals.add(&crate::origin::OUTSIDE);
         if tier.is_some() {
             settings.task_locals.add(&catch_up::BEHIND);
         }

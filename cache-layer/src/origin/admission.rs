@@ -142,6 +142,7 @@ impl Guard {
             parent,
             waiters,
             ceded: Default::default(),
+            number: Default::default(),
         });
         let guard = self.clone();
         Ok(Admission {

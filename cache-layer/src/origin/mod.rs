@@ -8,6 +8,8 @@ mod limit;
 mod permits;
 mod reentry;
 mod round;
+#[allow(dead_code)]
+mod running;
 
 #[cfg(feature = "metrics")]
 pub(crate) use self::adaptive::Reason;
@@ -18,3 +20,4 @@ pub(crate) use self::limit::{Limit, Queue};
 pub(crate) use self::permits::{LimitConfig, Priority};
 pub(crate) use self::reentry::{ActiveCall, Waiters, Waiting};
 pub(crate) use self::round::CallResult;
+pub(crate) use self::running::OUTSIDE;

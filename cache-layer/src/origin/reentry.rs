@@ -3,13 +3,15 @@
 //! Such a call is idle while it waits, so the load that it waits for may borrow its permit, and a full
 //! limit cannot deadlock. One borrows at a time: the origin sees no more calls than there are permits.
 
-use std::sync::{Arc, Weak};
+use std::sync::{Arc, OnceLock, Weak};
 
+use futures_util::FutureExt;
 use futures_util::future::select_all;
 use parking_lot::{Mutex, MutexGuard};
 use tokio::sync::{Notify, SetOnce};
 
 use super::limit::Limit;
+use super::running::Running;
 use crate::core::{Dependencies, Key};
 
 /// A permit, own or borrowed. It is given back when its holder and its borrower have both ended.
@@ -18,6 +20,9 @@ pub(super) type Held = tokio::sync::Mutex<Option<Arc<dyn Send + Sync>>>;
 tokio::task_local! {
     static CURRENT: Arc<ActiveCall>;
 }
+
+/// The loads of every cache in this process.
+pub(crate) static RUNNING: Running<ActiveCall> = Running::new();
 
 /// A call to the origin, as the code inside it sees it.
 pub(crate) struct ActiveCall {
@@ -32,6 +37,8 @@ pub(crate) struct ActiveCall {
     pub(super) parent: Option<Arc<ActiveCall>>,
     pub(super) waiters: Arc<Waiters>,
     pub(super) ceded: SetOnce<()>,
+    /// Its place in [`RUNNING`].
+    pub(crate) number: OnceLock<u64>,
 }
 
 impl ActiveCall {
@@ -51,6 +58,7 @@ impl ActiveCall {
             parent,
             waiters,
             ceded: SetOnce::new(),
+            number: OnceLock::new(),
         })
     }
 
@@ -102,12 +110,18 @@ impl ActiveCall {
         self.waiters.is_empty()
     }
 
+    /// A load is [running](RUNNING) for as long as the first work that it is given.
     pub(crate) fn scope<F: Future>(self: Arc<Self>, work: F) -> impl Future<Output = F::Output> {
-        CURRENT.scope(self, work)
+        let begins = !self.keys.is_empty() && self.number.get().is_none();
+        let number = begins.then(|| RUNNING.add(&self)).flatten();
+        let listed = number.map(|number| {
+            scopeguard::guard(*self.number.get_or_init(|| number), |it| RUNNING.remove(it))
+        });
+        CURRENT.scope(self, work).inspect(|_| drop(listed))
     }
 
     /// This call and those that it began in.
-    pub(super) fn ancestors(&self) -> impl Iterator<Item = &Self> {
+    pub(crate) fn ancestors(&self) -> impl Iterator<Item = &Self> {
         std::iter::successors(Some(self), |call| call.parent.as_deref())
     }
 

@@ -191,6 +191,7 @@ impl FollowerBuilder {
             config,
             engine,
             server,
+            source: Default::default(),
             purged_until: watch::Sender::new(None),
             is_awaited: Notify::new(),
             is_vacant: watch::Sender::new(false),

@@ -1,13 +1,14 @@
 //! What the follower's tasks share.
 
-use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use tokio::sync::{Notify, watch};
 use tokio::time::Instant;
 
 use super::feed::{Feed, Purges};
+use super::source::Source;
 use super::wire::{APPLICATION, Address};
 use crate::backend::Fleet;
 use crate::core::PurgeSource;
@@ -28,6 +29,7 @@ pub(super) struct Context {
     pub(super) config: Config,
     pub(super) engine: Arc<Engine>,
     pub(super) followed: Arc<Followed>,
+    pub(super) source: OnceLock<Arc<dyn Source>>,
     /// Tells this server's slot from one of the same name on another.
     pub(super) server: String,
     /// Every commit before this moment has been purged on this node.
@@ -57,6 +59,10 @@ impl Context {
         self.engine.shared_fleet()
     }
 
+    pub(super) fn source(&self) -> Option<&dyn Source> {
+        self.source.get().map(|source| &**source)
+    }
+
     /// Between looks at the slot, and at the tables.
     pub(super) fn tick(&self) -> Duration {
         (self.config.max_staleness / 5).min(Duration::from_secs(1))
@@ -73,7 +79,10 @@ impl Context {
     }
 
     /// Purges on this node at once, and queues for the others. Returns how many purges that took.
-    pub(super) fn purge(&self, purges: Purges) -> usize {
+    pub(super) fn purge(&self, mut purges: Purges) -> usize {
+        if self.source().is_none() {
+            purges.derived = Default::default();
+        }
         self.followed.full_purges.fetch_add(purges.any_is_whole().into(), Relaxed);
         let purges = purges.into_set(&self.config.feeds);
         purges.iter().for_each(|&purge| self.engine.purge(purge, PurgeSource::Database));

@@ -4,6 +4,7 @@ use foldhash::{HashMap, HashSet};
 use pgwire_replication::Lsn;
 
 use super::feed::{Feed, Purges, Target};
+use super::source::{Change, Source};
 use super::wire::pgoutput::{Cell, Column, Message, Oid};
 
 const BOOLEAN: Oid = 16;
@@ -47,7 +48,12 @@ impl Decoder {
     }
 
     /// Returns the transaction that this message ends, if any.
-    pub(super) fn take(&mut self, message: Message<'_>, feeds: &[Feed]) -> Option<Transaction> {
+    pub(super) fn take(
+        &mut self,
+        message: Message<'_>,
+        feeds: &[Feed],
+        source: Option<&dyn Source>,
+    ) -> Option<Transaction> {
         match message {
             Message::Begin { xid } => {
                 self.open = Some(Transaction { xid: Some(xid), ..Transaction::default() });
@@ -79,6 +85,7 @@ impl Decoder {
                     self.relations.remove(&oid);
                 }
                 self.block_columns.as_mut().unwrap_or(&mut self.columns).insert(oid, columns);
+                self.open.as_mut()?.purges.derived.may_be_altered = true;
             }
             Message::Change { relation, old, new } => {
                 let open = self.open.as_mut()?;
@@ -86,7 +93,8 @@ impl Decoder {
                 let columns = self.block_columns.as_ref().unwrap_or(&self.columns).get(&relation);
                 let columns = columns.map_or(&[][..], Vec::as_slice);
                 let change = Change { columns, old: old.as_deref(), new: new.as_deref() };
-                open.rows += u64::from(!indexes.is_empty());
+                open.rows += u64::from(!indexes.is_empty() || source.is_some());
+                source.inspect(|it| it.change(relation, &change, &mut open.purges.derived));
                 for &index in indexes {
                     if !open.purges.has_whole(index)
                         && change.add_to(&mut open.purges, index, &feeds[index]).is_none()
@@ -98,6 +106,7 @@ impl Decoder {
             Message::Truncate(relations) => {
                 let open = self.open.as_mut()?;
                 for relation in relations {
+                    source.inspect(|it| it.truncate(relation, &mut open.purges.derived));
                     let indexes = open.feeds_of(relation, &self.relations);
                     indexes.iter().for_each(|&index| open.purges.add_whole(index));
                 }
@@ -116,12 +125,6 @@ impl Transaction {
         }
         indexes.map_or(&[], Vec::as_slice)
     }
-}
-
-struct Change<'a> {
-    columns: &'a [Column],
-    old: Option<&'a [Cell<'a>]>,
-    new: Option<&'a [Cell<'a>]>,
 }
 
 impl Change<'_> {

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use foldhash::{HashMap, HashSet};
 
 use super::error::{FollowError, Result};
+use super::source::Derived;
 use crate::core::{Family, Purge, PurgeKind, Tag};
 use crate::policy::Template;
 use crate::purge::Filter;
@@ -60,11 +61,17 @@ impl Feed {
 
 /// Purges by the index of their feed, in bounded memory. `None` stands for the whole family.
 #[derive(Default)]
-pub(super) struct Purges(HashMap<usize, Option<HashSet<Purge>>>);
+pub(super) struct Purges {
+    of_feeds: HashMap<usize, Option<HashSet<Purge>>>,
+    pub(super) derived: Derived,
+}
 
 impl Purges {
     pub(super) fn everything(feeds: &[Feed]) -> Self {
-        Self((0..feeds.len()).map(|index| (index, None)).collect())
+        let of_feeds = (0..feeds.len()).map(|index| (index, None)).collect();
+        let mut derived = Derived::default();
+        derived.add_whole(Derived::EVERYTHING);
+        Self { of_feeds, derived }
     }
 
     pub(super) fn add(&mut self, index: usize, feed: &Feed, text: &str) {
@@ -72,19 +79,19 @@ impl Purges {
     }
 
     pub(super) fn add_whole(&mut self, index: usize) {
-        self.0.insert(index, None);
+        self.of_feeds.insert(index, None);
     }
 
     pub(super) fn has_whole(&self, index: usize) -> bool {
-        matches!(self.0.get(&index), Some(None))
+        matches!(self.of_feeds.get(&index), Some(None))
     }
 
     pub(super) fn any_is_whole(&self) -> bool {
-        self.0.values().any(Option::is_none)
+        self.of_feeds.values().any(Option::is_none)
     }
 
     fn extend(&mut self, index: usize, purges: impl IntoIterator<Item = Purge>) {
-        let slot = self.0.entry(index).or_insert_with(|| Some(HashSet::default()));
+        let slot = self.of_feeds.entry(index).or_insert_with(|| Some(HashSet::default()));
         if let Some(known) = slot {
             known.extend(purges);
             slot.take_if(|known| known.len() > MOST_TAGS);
@@ -92,7 +99,8 @@ impl Purges {
     }
 
     pub(super) fn merge(&mut self, other: Self) {
-        for (index, purges) in other.0 {
+        self.derived.merge(other.derived);
+        for (index, purges) in other.of_feeds {
             match purges {
                 Some(purges) => self.extend(index, purges),
                 None => self.add_whole(index),
@@ -101,13 +109,14 @@ impl Purges {
     }
 
     pub(super) fn len(&self) -> usize {
-        self.0.values().map(|purges| purges.as_ref().map_or(1, HashSet::len)).sum()
+        let of_feeds = self.of_feeds.values().map(|it| it.as_ref().map_or(1, HashSet::len));
+        self.derived.len() + of_feeds.sum::<usize>()
     }
 
     pub(super) fn into_set(self, feeds: &[Feed]) -> HashSet<Purge> {
         let of_feed = |(index, purges): (usize, Option<HashSet<Purge>>)| {
             purges.unwrap_or_else(|| HashSet::from_iter([feeds[index].whole]))
         };
-        self.0.into_iter().flat_map(of_feed).collect()
+        self.of_feeds.into_iter().flat_map(of_feed).chain(self.derived.into_purges()).collect()
     }
 }

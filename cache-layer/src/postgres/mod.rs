@@ -14,6 +14,8 @@ mod follower;
 mod progress;
 mod reader;
 mod slot;
+#[allow(dead_code)]
+mod source;
 mod stream;
 mod visibility;
 mod wire;

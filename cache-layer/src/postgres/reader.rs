@@ -163,6 +163,7 @@ async fn close_gap(
 ) -> Result<()> {
     let (name, fleet, key) = (&context.config.slot, context.fleet(), key(context, "note"));
     let versions = catalog.tables.iter().map(|table| table.version);
+    let versions = versions.chain(context.source().map(|source| source.version()));
     let versions = versions.chain([context.followed.stamp.0]).flat_map(u64::to_le_bytes);
     let note = xxh3_64(&Vec::from_iter(versions)).to_le_bytes();
     let token = || context.engine.next_id();

@@ -79,6 +79,7 @@ impl<'a> Stream<'a> {
                     decoder.take(
                         message.ok_or_else(FollowError::malformed)?,
                         &self.context.config.feeds,
+                        self.context.source(),
                     )
                 }
                 // The log has moved on without a change to these tables.
@@ -143,6 +144,9 @@ impl<'a> Stream<'a> {
                 let feeds = relations.entry(oid).or_default();
                 feeds.iter().for_each(|&index| all.purges.add_whole(index));
             }
+        }
+        if let Some(source) = context.source() {
+            source.confirm(&mut all.purges.derived).await?;
         }
         let purges = context.purge(all.purges);
         context.followed.rows.fetch_add(all.rows, Relaxed);
