@@ -8,11 +8,12 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::time::Duration;
 
+use futures_util::FutureExt;
 use parking_lot::Mutex;
 use tokio::sync::{Notify, SetOnce};
-use tokio::time::{Instant, timeout};
 use tokio_util::sync::CancellationToken;
 
+use super::deadline::{Answers, within};
 use super::follower::LogFollower;
 use super::notifier::Notifier;
 use super::orphans::Orphans;
@@ -69,6 +70,7 @@ pub(crate) struct Fleet {
     pub(super) round_wanted: Notify,
     pub(super) sweep_wanted: Notify,
     pub(super) orphans: Orphans,
+    pub(super) answers: Answers,
     /// Whether a supervisor is running, or has finished.
     pub(super) supervised: AtomicBool,
     errors: AtomicU64,
@@ -124,6 +126,7 @@ impl Fleet {
             round_wanted: Notify::new(),
             sweep_wanted: Notify::new(),
             orphans: Orphans::default(),
+            answers: Answers::default(),
             supervised: AtomicBool::new(false),
             errors: AtomicU64::new(0),
             refusals: AtomicU64::new(0),
@@ -173,12 +176,13 @@ impl Fleet {
     }
 
     pub(crate) fn has_read(&self, position: Position) -> bool {
-        self.follower.lock().has_read(position)
+        self.follower.lock().has_read(position) && self.backend.has_quorum()
     }
 
     /// A position past every purge that this node has made, if they can be delivered.
     pub(crate) async fn delivered_position(&self) -> Option<Position> {
-        (self.undelivered() == 0 || self.catch_up().await).then(|| self.position())
+        let is_delivered = self.undelivered() == 0 && self.backend.has_quorum();
+        (is_delivered || self.catch_up().await).then(|| self.position())
     }
 
     /// Queues a purge for the log. `catch_up` delivers it.
@@ -205,18 +209,21 @@ impl Fleet {
     }
 
     /// Delivers what is queued and reads the log to its end, in an exchange that begins after this
-    /// call and is shared with other callers. Returns whether that happened within the deadline.
+    /// call and is shared with other callers. Returns whether that happened. The exchange may have to wait
+    /// for one that is running, so this takes up to two deadlines.
     pub(crate) async fn catch_up(&self) -> bool {
-        let round = {
+        let (round, deadlines) = {
             let state = self.state.lock();
             match state.health {
-                Health::Starting | Health::Up => state.next_round.clone(),
+                Health::Starting => (state.next_round.clone(), 1),
+                Health::Up => (state.next_round.clone(), 2),
                 Health::Away => return false,
                 Health::Gone => return true,
             }
         };
         self.round_wanted.notify_one();
-        timeout(self.config.deadline, round.wait()).await == Ok(&true)
+        let ended = Box::pin(async { Ok(*round.wait().await) });
+        within(self.config.deadline.saturating_mul(deadlines), ended).await.unwrap_or(false)
     }
 
     /// The same after so many purges, with a deadline for each call that they take.
@@ -233,7 +240,8 @@ impl Fleet {
     /// fills from the backend and not from the origin.
     pub(super) async fn is_ready(&self) -> bool {
         if self.health() == Health::Starting {
-            let _ = timeout(self.config.deadline, self.health_other_than(Health::Starting)).await;
+            let started = Box::pin(self.health_other_than(Health::Starting).map(Ok));
+            let _ = within(self.config.deadline, started).await;
         }
         self.health() == Health::Up
     }
@@ -253,7 +261,7 @@ impl Fleet {
         if self.health() != Health::Up {
             return None;
         }
-        match within(self.config.deadline, reply).await {
+        match self.answers.within(self.config.deadline, reply).await {
             Ok(answer) => return Some(answer),
             Err(BackendError::Refused(cause)) => self.note_refusal(&cause),
             Err(error) => self.note_absence(&error, slot),
@@ -337,19 +345,4 @@ impl Fleet {
     pub(crate) fn close(&self) {
         self.closed.cancel();
     }
-}
-
-/// A process that was itself held up past the deadline has yet to look for the answer, so it gets that
-/// time back.
-pub(super) async fn within<T>(
-    deadline: Duration,
-    mut reply: Reply<'_, T>,
-) -> Result<T, BackendError> {
-    let began = Instant::now();
-    if let Ok(answer) = timeout(deadline, &mut reply).await {
-        return answer;
-    }
-    let held_up = began.elapsed().saturating_sub(deadline).min(deadline);
-    let late = |_| BackendError::Away(format!("no answer within {deadline:?}"));
-    timeout(held_up, reply).await.map_err(late)?
 }

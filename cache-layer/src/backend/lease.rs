@@ -206,10 +206,11 @@ impl<'a> Claimant<'a> {
             return false;
         }
         let mine = fleet.position();
-        if (seen.epoch != mine.epoch || seen.number > mine.number) && !fleet.catch_up().await {
-            return false;
+        if seen.epoch != mine.epoch || seen.number > mine.number {
+            fleet.catch_up().await;
         }
         let head = fleet.purge_log.head();
+        fleet.purge_log.doubt_if_covered(entry);
         let follower = fleet.follower.lock();
         match follower.validity(&entry.tags, seen) {
             Validity::Clean => entry.checked_up_to(head),

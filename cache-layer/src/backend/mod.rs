@@ -3,6 +3,7 @@
 pub(crate) mod codec;
 mod compression;
 mod copies;
+mod deadline;
 #[cfg(feature = "disk")]
 pub(crate) mod disk;
 #[cfg(feature = "postgres")]

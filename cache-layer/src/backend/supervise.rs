@@ -11,11 +11,11 @@ use futures_util::future::maybe_done;
 use tokio::runtime::Handle;
 use tokio::time::{sleep, timeout};
 
-use super::fleet::within;
-use super::sweep::ListEntries;
+use super::deadline::within;
 use super::{BackendError, Fleet, Health, Notices};
 use crate::core::{Purge, PurgeSource, Tag};
 use crate::origin::Limit;
+use crate::store::Memory;
 
 /// Between probes, checks, and looks at the log in case a notice was lost.
 const TICK: Duration = Duration::from_secs(1);
@@ -38,13 +38,8 @@ pub(crate) struct Supervisor {
 impl Supervisor {
     /// Runs until `close`. `limit` is resized to this node's share, up to `ceiling`, if the fleet has
     /// a budget.
-    pub(crate) async fn supervise(
-        mut self,
-        limit: &Arc<Limit>,
-        ceiling: usize,
-        entries: ListEntries<'_>,
-    ) {
-        self.fleet.supervise(limit, ceiling, entries).await;
+    pub(crate) async fn supervise(mut self, limit: &Arc<Limit>, ceiling: usize, store: &Memory) {
+        self.fleet.supervise(limit, ceiling, store).await;
         self.is_done = true;
     }
 }
@@ -68,7 +63,7 @@ impl Fleet {
         is_free.then(|| Supervisor { fleet: self.clone(), is_done: false })
     }
 
-    async fn supervise(&self, limit: &Arc<Limit>, ceiling: usize, entries: ListEntries<'_>) {
+    async fn supervise(&self, limit: &Arc<Limit>, ceiling: usize, store: &Memory) {
         self.config.copies.iter().for_each(|copies| copies.open());
         let mut orphans = pin!(maybe_done(self.orphans.end_all(&*self.backend, &self.closed)));
         tokio::select! {
@@ -78,7 +73,7 @@ impl Fleet {
             never = self.follow_share(limit, ceiling) => match never {},
             never = self.run_locks() => match never {},
             never = self.follow_switches() => match never {},
-            never = self.keep_sweeping(entries) => match never {},
+            never = self.keep_sweeping(store) => match never {},
             _ = async { orphans.as_mut().await; pending::<()>().await } => {}
         }
         if self.health() == Health::Up && !self.switches.table().is_empty() {
@@ -193,7 +188,7 @@ impl Fleet {
             }
             let round = std::mem::take(&mut self.state.lock().next_round);
             let result = self.round().await;
-            let _ = round.set(result.is_ok());
+            let _ = round.set(result.is_ok() && self.backend.has_quorum());
             result?;
         }
     }
@@ -229,8 +224,8 @@ impl Fleet {
         // Within the 53 bits that a Redis score holds exactly, and never the same as before.
         let spare_epoch =
             ((self.node ^ from.epoch).wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 16).max(1);
-        let page =
-            within(self.config.deadline, self.backend.exchange(from, purges, spare_epoch)).await?;
+        let exchange = self.backend.exchange(from, purges, spare_epoch);
+        let page = self.answers.within(self.config.deadline, exchange).await?;
         let own = foldhash::HashSet::from_iter(purges);
         let foreign = page.purges.iter().filter(|logged| !own.contains(&logged.purge));
         // Held until the local log has them too. Otherwise a load could note a position that includes

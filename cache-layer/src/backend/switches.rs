@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use tokio::time::timeout;
 
-use super::fleet::within;
+use super::deadline::within;
 use super::{Claim, Claimed, Fence, Fleet, Health, Slot, Urgency, codec};
 use crate::core::{
     Content, Entry, FOREVER, Key, KeyBuf, LASTING, Lifetimes, Purge, SwitchTable, Tag, Value,

@@ -87,6 +87,12 @@ pub(crate) trait SharedLog {
         false
     }
 
+    /// Whether the last exchange reached so many of the log's copies that every other such exchange
+    /// meets one of them. Without that, nodes may be cut off from each other and not know it.
+    fn has_quorum(&self) -> bool {
+        true
+    }
+
     /// Hears of each purge as it is made, even when the backend is gone. It must be quick.
     fn note_purge(&self) {}
 

@@ -9,9 +9,9 @@ use crate::core::{Purge, PurgeKind, PurgeSource, Tag};
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Reach {
-    /// The second tier has it, or there is none. Other nodes follow within 250 ms.
+    /// The backend has it, or there is none. Other nodes follow within 250 ms.
     Everywhere,
-    /// The second tier is away. It is queued, and goes out when the tier returns.
+    /// The backend is away. It is queued, and goes out when the backend returns.
     Queued,
 }
 

@@ -3,7 +3,7 @@
 use std::any::Any;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release, SeqCst};
-use std::sync::atomic::{AtomicBool, AtomicI64, AtomicU32, AtomicU64};
+use std::sync::atomic::{AtomicBool, AtomicI64, AtomicU8, AtomicU32, AtomicU64};
 
 use parking_lot::Mutex;
 
@@ -44,6 +44,10 @@ pub(crate) enum Content {
     Varies(VaryNames, Box<[Key]>),
 }
 
+/// The bits of an entry's `marks`, which share a byte so that a hit reads both at once.
+const PURGED: u8 = 1;
+const DOUBTED: u8 = 2;
+
 pub(crate) struct Entry {
     /// Names the load that made it, on every node.
     pub(crate) id: u64,
@@ -70,7 +74,7 @@ pub(crate) struct Entry {
     /// All the hits on the entries that it replaced.
     earlier_hits: AtomicU64,
     due: AtomicBool,
-    purged: AtomicBool,
+    marks: AtomicU8,
     refreshing: AtomicBool,
     /// A thread may have it at its front.
     seated: AtomicBool,
@@ -103,7 +107,7 @@ impl Entry {
             hits: 0.into(),
             earlier_hits: 0.into(),
             due: false.into(),
-            purged: false.into(),
+            marks: 0.into(),
             refreshing: false.into(),
             seated: false.into(),
         }
@@ -155,11 +159,29 @@ impl Entry {
 
     #[inline]
     pub(crate) fn is_purged(&self) -> bool {
-        self.purged.load(Relaxed)
+        self.marks.load(Relaxed) & PURGED != 0
     }
 
     pub(crate) fn mark_purged(&self) {
-        self.purged.store(true, Relaxed);
+        self.marks.fetch_or(PURGED, Relaxed);
+    }
+
+    /// Whether a purge of it may have been missed. It is then not fresh, but still a fallback.
+    pub(crate) fn is_doubted(&self) -> bool {
+        self.marks.load(Relaxed) & DOUBTED != 0
+    }
+
+    pub(crate) fn set_doubted(&self, is_doubted: bool) {
+        if is_doubted {
+            self.marks.fetch_or(DOUBTED, Relaxed);
+        } else if self.is_doubted() {
+            self.marks.fetch_and(!DOUBTED, Relaxed);
+        }
+    }
+
+    #[inline]
+    pub(crate) fn is_purged_or_doubted(&self) -> bool {
+        self.marks.load(Relaxed) != 0
     }
 
     pub(crate) fn is_backing_off(&self, now: Millis) -> bool {

@@ -1,6 +1,8 @@
 //! What to do with an entry that has not been hard-purged: a pure function of the entry, the time
 //! and one random number.
 
+use std::num::NonZeroU64;
+
 use super::{Entry, Millis, SECOND};
 
 /// However often a soft purge is repeated, an entry is reloaded no more often than this.
@@ -25,6 +27,9 @@ pub(crate) struct Demand {
     pub(crate) younger_than: Option<Millis>,
     pub(crate) fresh_for: Option<Millis>,
     pub(crate) stale_up_to: Option<Millis>,
+    /// The caller may have missed a purge, so no entry will do, even as a fallback. It needs a flight
+    /// that began with this ticket or a later one.
+    pub(crate) behind: Option<NonZeroU64>,
 }
 
 /// `beta` is XFetch's β, with zero for off. `draw` is uniform in (0, 1].
@@ -37,7 +42,8 @@ pub(crate) fn decide(
     draw: impl FnOnce() -> f64,
 ) -> Decision {
     let (life, left) = (&entry.life, entry.left(now));
-    if demand.younger_than.is_some_and(|limit| entry.age(now) >= limit)
+    if demand.behind.is_some()
+        || demand.younger_than.is_some_and(|limit| entry.age(now) >= limit)
         || demand.fresh_for.is_some_and(|needed| left <= needed)
     {
         return Decision::Load;
@@ -71,7 +77,7 @@ fn is_early(entry: &Entry, left: Millis, beta: f64, draw: impl FnOnce() -> f64) 
 
 /// Whether the entry may stand in for a load that failed.
 pub(crate) fn may_fall_back(entry: &Entry, now: Millis) -> bool {
-    now - entry.loaded_at < entry.life.total()
+    now - entry.loaded_at < entry.life.total() && (entry.life.if_error > 0 || !entry.is_doubted())
 }
 
 /// How long before expiry to refresh a key whose last entry was `previous`, so that the load ends in

@@ -83,8 +83,7 @@ impl Engine {
             LoadResult::Unshareable(_, kind @ Marker::Partial(why)) => {
                 let is_of_use = |entry: Arc<Entry>| {
                     matches!(entry.content, Content::Varies(..))
-                        || (self.purge_log.clears(&entry)
-                            && may_fall_back(&entry, self.clock.now()))
+                        || (self.purge_log.keeps(&entry) && may_fall_back(&entry, self.clock.now()))
                 };
                 if !stored().is_some_and(is_of_use) {
                     self.insert(&load.key, &marker(why, HIT_FOR_MISS_TTL), None);
@@ -185,7 +184,7 @@ impl Engine {
         if let Some(notes) = self.notes.get() {
             notes.record_stored(&entry.tags);
         }
-        if !self.purge_log.clears(entry) {
+        if !self.purge_log.keeps(entry) {
             return false;
         }
         if key.is_variant() {

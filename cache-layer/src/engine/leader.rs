@@ -97,6 +97,7 @@ impl Engine {
     /// Whether the load goes through the second tier.
     fn is_shared(&self, load: &Load) -> bool {
         self.fleet.is_some()
+            && load.demand.behind.is_none()
             && !(load.alone || load.rules.is_local || self.store.is_crowded(&load.key))
     }
 
@@ -295,7 +296,7 @@ impl Engine {
         self.prepare_dependencies(load, waiters);
         let mut start = |deadline| {
             *snapshot = self.snapshot(snapshot.id);
-            let previous = load.seen.clone().filter(|entry| self.is_usable(entry));
+            let previous = load.seen.clone().filter(|entry| self.is_kept(entry));
             let has_fallback =
                 previous.as_ref().is_some_and(|it| may_fall_back(it, self.clock.now()));
             loader.load(LoadContext {

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::Engine;
 use super::loader::{Load, Rules};
 use crate::core::freshness::{Decision, Demand, decide, may_fall_back};
-use crate::core::{Content, Entry, Key, Millis, Outcome};
+use crate::core::{Content, Entry, Millis, Outcome};
 use crate::origin::ActiveCall;
 
 impl Engine {
@@ -18,10 +18,27 @@ impl Engine {
         now: Millis,
     ) -> Decision {
         if !self.is_usable(entry) || entry.predates(rules.revision) {
-            return Decision::Load;
+            return self.decide_if_doubted(entry, rules, demand, now);
         }
         let beta = if rules.early_refresh { self.settings.beta } else { 0.0 };
         decide(entry, demand, now, beta, || 1.0 - fastrand::f64())
+    }
+
+    /// A doubted entry is like one past its window for revalidating.
+    #[cold]
+    fn decide_if_doubted(
+        &self,
+        entry: &Entry,
+        rules: &Rules,
+        demand: &Demand,
+        now: Millis,
+    ) -> Decision {
+        let is_spared = entry.is_backing_off(now)
+            && *demand == Demand::default()
+            && !entry.predates(rules.revision)
+            && self.is_kept(entry)
+            && may_fall_back(entry, now);
+        if is_spared { Decision::FallBack } else { Decision::Load }
     }
 
     /// Counts an answer from the store, and says which kind it was.
@@ -32,7 +49,7 @@ impl Engine {
             _ if entry.left(now) <= 0 || entry.is_due() => Outcome::Stale,
             _ => Outcome::Hit,
         };
-        if entry.is_due() {
+        if entry.is_due() || entry.is_doubted() {
             ActiveCall::note_outdated();
         }
         entry.touch(1);
@@ -59,23 +76,24 @@ impl Engine {
         }
     }
 
-    /// The entry that may stand in for a failed load of `key`.
-    pub(crate) fn fallback(&self, key: &Key) -> Option<Arc<Entry>> {
-        self.fallback_within(key, None)
+    /// The entry that may stand in for a load that failed.
+    pub(crate) fn fallback(&self, load: &Load) -> Option<Arc<Entry>> {
+        self.fallback_within(load, None)
     }
 
     /// The same for a caller who accepts one that is so stale, unless the origin forbids that.
-    pub(crate) fn fallback_within(&self, key: &Key, stale: Option<Millis>) -> Option<Arc<Entry>> {
-        let (entry, now) = (self.store.get(key.bytes())?, self.clock.now());
+    pub(crate) fn fallback_within(&self, load: &Load, stale: Option<Millis>) -> Option<Arc<Entry>> {
+        let entry = self.store.get(load.key.bytes()).filter(|_| load.demand.behind.is_none())?;
+        let now = self.clock.now();
         let is_accepted = !entry.life.never_stale && Some(-entry.left(now)) < stale;
-        (self.is_usable(&entry) && (is_accepted || may_fall_back(&entry, now)))
+        (self.is_kept(&entry) && (is_accepted || may_fall_back(&entry, now)))
             .then_some(entry)
             .inspect(|entry| self.note_if_outdated(entry))
     }
 
     /// What is built from an entry that a soft purge has outdated is outdated too.
     pub(super) fn note_if_outdated(&self, entry: &Entry) {
-        if self.purge_log.clears(entry) && entry.is_due() {
+        if self.purge_log.keeps(entry) && (entry.is_due() || entry.is_doubted()) {
             ActiveCall::note_outdated();
         }
     }
@@ -89,6 +107,11 @@ impl Engine {
             _ => return None,
         };
         self.purge_log.clears(entry).then_some(reason)
+    }
+
+    /// Whether it is usable, or only doubted.
+    pub(super) fn is_kept(&self, entry: &Entry) -> bool {
+        matches!(entry.content, Content::Value(_)) && self.purge_log.keeps(entry)
     }
 
     #[inline]

@@ -143,7 +143,7 @@ impl Round<'_> {
             self.counter(TIER_REFUSALS, &[], fleet.refusals.load(Relaxed));
             self.counter(LOST_LEASES, &[], fleet.lost_leases.load(Relaxed));
         }
-        for followed in engine.purge_log.followed() {
+        for followed in engine.purge_log.followers() {
             let slot = &[Label::new("slot", followed.name.clone())];
             self.gauge(FOLLOWER_LAG, slot, followed.lag(engine.clock.now()).as_secs_f64());
             self.gauge(SLOT_BYTES, slot, followed.retained_bytes.load(Relaxed) as f64);

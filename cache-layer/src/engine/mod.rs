@@ -32,8 +32,8 @@ mod verify;
 mod waiter;
 mod write;
 
+use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::atomic::{AtomicU64, AtomicUsize};
 use std::sync::{Arc, Once, OnceLock};
 use std::time::Duration;
 
@@ -122,8 +122,8 @@ pub(crate) struct Engine {
     sweeper: Arc<tokio::sync::Mutex<()>>,
     /// A permit for each write that may run without its caller.
     detached_writes: Arc<Semaphore>,
-    /// How many callers could not check for purges.
-    behind: AtomicUsize,
+    /// The callers who could not check for purges.
+    behind: catch_up::Behind,
     ids: AtomicU64,
     started: Once,
     tasks: TaskTracker,
@@ -146,9 +146,7 @@ impl Engine {
             limit.set_share(0);
         }
         settings.task_locals.add(&crate::origin::OUTSIDE);
-        if tier.is_some() {
-            settings.task_locals.add(&catch_up::BEHIND);
-        }
+        settings.task_locals.add(&catch_up::BEHIND);
         let fleet = tier.map(|(remote, terms)| {
             Arc::new(Fleet::new(remote, terms, clock, purge_log.clone(), mix(settings.seed)))
         });
@@ -174,7 +172,7 @@ impl Engine {
             hook_queue: purge_hook::HookQueue::default(),
             sweeper: Arc::default(),
             detached_writes: Semaphore::new(write::MAX_DETACHED).into(),
-            behind: 0.into(),
+            behind: catch_up::Behind::default(),
             ids: mix(!settings.seed).into(),
             started: Once::new(),
             tasks: TaskTracker::new(),

@@ -8,9 +8,10 @@ use crate::core::{Purge, PurgeSource, Tag};
 use crate::purge::{Filter, Owner};
 
 impl Owner for Engine {
-    fn sweep(&self) {
-        for (_, entry) in self.store.iter() {
-            self.purge_log.clears(&entry);
+    fn sweep_soon(self: Arc<Self>) {
+        self.purge_log.sweep_wanted.notify_one();
+        if tokio::runtime::Handle::try_current().is_ok() {
+            self.keep_running(&self.sweeper, Self::sweep);
         }
     }
 
@@ -25,8 +26,7 @@ impl Engine {
         let Some(duty) = self.fleet.as_ref().and_then(Fleet::take_duty) else { return };
         let engine = self.clone();
         self.supervisor.spawn(async move {
-            let entries = || engine.store.iter().collect();
-            duty.supervise(&engine.limit, engine.settings.limit.most, &entries).await;
+            duty.supervise(&engine.limit, engine.settings.limit.most, &engine.store).await;
         });
     }
 
@@ -60,6 +60,7 @@ impl Engine {
     /// confirmed against the log.
     pub(crate) async fn is_unknown(&self, filter: &Filter, id: Tag) -> bool {
         filter.refuses(id)
+            && !self.is_behind()
             && self.catch_up().await
             && self.fleet.as_ref().is_none_or(|fleet| fleet.is_settled())
             && filter.refuses(id)

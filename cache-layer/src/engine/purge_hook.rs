@@ -143,7 +143,7 @@ impl HookQueue {
 }
 
 impl Engine {
-    pub(super) fn queue_for_hook(self: &Arc<Self>, purge: Purge) {
+    pub(crate) fn queue_for_hook(self: &Arc<Self>, purge: Purge) {
         if self.settings.purge_hook.is_some() {
             self.hook_queue.push(purge);
             self.start_hook();

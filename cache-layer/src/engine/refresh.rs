@@ -164,7 +164,7 @@ impl Engine {
         loop {
             tokio::time::sleep(PINNED_RENEWAL).await;
             let is_live = |entry: &Entry| {
-                matches!(entry.content, Content::Varies(..)) || self.purge_log.clears(entry)
+                matches!(entry.content, Content::Varies(..)) || self.purge_log.keeps(entry)
             };
             for (key, entry) in self.store.pinned(is_live) {
                 if let Some(fleet) = &self.fleet {

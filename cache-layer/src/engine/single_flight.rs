@@ -1,6 +1,7 @@
 //! Single-flight: callers who ask for the same key share one load.
 
 use std::collections::hash_map::Entry as Slot;
+use std::num::NonZeroU64;
 use std::sync::{Arc, OnceLock};
 
 use foldhash::HashMap;
@@ -20,6 +21,8 @@ pub(super) struct Flight {
     pub(super) waiters: Arc<Waiters>,
     /// Stands for the callers who left with an old entry, so that the load is not dropped as unwanted.
     pub(super) kept: OnceLock<Waiting>,
+    /// Taken as it began, if its leader is behind and so reads no stored value.
+    pub(super) ticket: Option<NonZeroU64>,
 }
 
 impl Publish for Flight {
@@ -39,8 +42,10 @@ impl Engine {
         waiters: Option<Arc<Waiters>>,
     ) -> (Arc<Flight>, Option<LeaderGuard>) {
         let (result, partial, kept) = Default::default();
-        let begin =
-            || Arc::new(Flight { result, partial, kept, waiters: waiters.unwrap_or_default() });
+        let ticket = load.demand.behind.and_then(|_| self.ticket());
+        let begin = || {
+            Arc::new(Flight { result, partial, kept, ticket, waiters: waiters.unwrap_or_default() })
+        };
         load.alone |= !load.rules.single_flight;
         let flight = match (!load.alone).then(|| self.flights.lock()).as_mut() {
             Some(flights) => match flights.entry(load.key.clone()) {

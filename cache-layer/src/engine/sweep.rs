@@ -1,9 +1,11 @@
-//! Freeing entries that can no longer be served, so that they do not wait to be evicted.
+//! Checking every entry against the purge log before that forgets anything, and freeing those that can
+//! no longer be served, so that they do not wait to be evicted.
 
 use std::sync::Arc;
 use std::time::Duration;
 
-use tokio::time::sleep;
+use tokio::task::yield_now;
+use tokio::time::timeout;
 
 use super::Engine;
 use crate::core::{Content, Entry, Millis, SECOND};
@@ -24,19 +26,29 @@ impl Engine {
     /// Sweeps until the store is empty.
     pub(super) async fn sweep(self: Arc<Self>) {
         loop {
-            sleep(BETWEEN_SWEEPS).await;
-            let mut now = self.clock.now();
+            // A log that is filling up is swept for at once, with only a yield after each batch.
+            let is_wanted =
+                async |wait| timeout(wait, self.purge_log.sweep_wanted.notified()).await.is_ok();
+            let mut hurries = is_wanted(BETWEEN_SWEEPS).await;
+            let (head, mut now) = (self.purge_log.head(), self.clock.now());
             for (index, (key, entry)) in self.store.iter().enumerate() {
                 if let Content::Varies(..) = entry.content {
                     self.store.remove_if_no_variants(&key);
-                } else if !self.purge_log.clears(&entry) || is_useless(&entry, now) {
+                } else if !self.purge_log.keeps(&entry) || is_useless(&entry, now) {
                     self.store.remove_entry(&key, &entry);
                 }
                 if index % BATCH == BATCH - 1 {
-                    sleep(BETWEEN_BATCHES).await;
+                    if hurries {
+                        yield_now().await;
+                    } else if is_wanted(BETWEEN_BATCHES).await {
+                        // This sweep began too early for the purges that are new.
+                        self.purge_log.sweep_wanted.notify_one();
+                        hurries = true;
+                    }
                     now = self.clock.now();
                 }
             }
+            self.purge_log.swept(head);
             if self.store.len() == 0 {
                 return;
             }

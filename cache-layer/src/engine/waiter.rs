@@ -141,7 +141,7 @@ impl Engine {
                     streams = false;
                 }
                 Some(()) = timed_out => {
-                    if let Some(old) = self.fallback(&load.key).filter(|old| caller.accepts(old)) {
+                    if let Some(old) = self.fallback(load).filter(|old| caller.accepts(old)) {
                         flight.kept.get_or_init(|| flight.waiters.join(None));
                         let old = LoadedEntry::new(old, Outcome::SoftTimeout, joined.came);
                         return Some(LoadResult::Entry(old));
@@ -164,6 +164,7 @@ impl Engine {
         let may_share = || {
             caller.streams()
                 && !partial.exclusive
+                && joined.flight.ticket >= load.demand.behind
                 && partial.revision >= load.rules.revision
                 && partial.variant.as_ref().is_none_or(is_own_variant)
                 && !is_purged()
@@ -245,8 +246,10 @@ impl Engine {
                 }
                 let other_variant = (loaded.variant.as_ref())
                     .and_then(|(names, theirs)| caller.variant(names).filter(|own| own != theirs));
-                if self.purge_log.purged_between(&loaded.entry.tags, loaded.since, joined.came) {
-                    // It was purged before this caller came.
+                if self.purge_log.purged_between(&loaded.entry.tags, loaded.since, joined.came)
+                    || joined.flight.ticket < load.demand.behind
+                {
+                    // It was purged before this caller came, or may have been.
                 } else if loaded.entry.life.exclusive && loaded.outcome != Outcome::Loaded {
                     waiter.unshareable = Some(Outcome::NoLifetime);
                 } else if let Some(key) = other_variant {

@@ -73,7 +73,7 @@ fn check_request(request: &HeaderMap, response: &HeaderMap, length: usize) {
     }
     let Demand { younger_than, fresh_for, .. } = Directives::for_request(request, false).demand();
     assert_eq!((younger_than, fresh_for), (None, None), "a client forced a load");
-    let Demand { younger_than, fresh_for, stale_up_to } =
+    let Demand { younger_than, fresh_for, stale_up_to, .. } =
         Directives::for_request(request, true).demand();
     let mut spans = [younger_than, fresh_for, stale_up_to].into_iter().flatten();
     assert!(spans.all(|span| (0..=FOREVER).contains(&span)));

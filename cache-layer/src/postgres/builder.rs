@@ -5,7 +5,7 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
-use tokio::sync::{Notify, watch};
+use tokio::sync::watch;
 use tokio::time::Instant;
 
 use super::catalog;
@@ -26,6 +26,9 @@ const LONGEST_SLOT: usize = 46;
 
 /// How long `start` waits for the stream: long enough for a dead node's lease to end.
 const START: Duration = Duration::from_secs(5);
+
+/// By this much the bound is in force before `start` gives up.
+const MARGIN: Duration = Duration::from_millis(100);
 
 /// The tables to follow, and their tags. Made by [`Cache::follow_postgres`].
 #[derive(Clone)]
@@ -53,7 +56,7 @@ impl Cache {
     ///     .start()
     ///     .await?;
     ///
-    /// follower.caught_up().await; // after a write that the next request must see
+    /// let own_writes = follower.layer(); // goes around the whole router
     /// # Ok(()) }
     /// ```
     ///
@@ -143,8 +146,9 @@ impl FollowerBuilder {
     /// How long after a commit an old entry may still be served when the follower is behind or away.
     /// The default is 10 s, and the least is 1 s.
     ///
-    /// A node that cannot tell that it is up to date purges every followed tag this often. That ends
-    /// their stale windows too, so it is also how long they outlast an outage of the database.
+    /// On a node that cannot tell that it is up to date, followed entries are fresh for this long at most.
+    /// Nothing is purged, so one that has `stale_if_error` is still served when its load fails, until it
+    /// is as old as its TTL and that window allow.
     pub fn max_staleness(mut self, bound: Duration) -> Self {
         self.max_staleness = bound;
         self
@@ -168,7 +172,7 @@ impl FollowerBuilder {
     /// Checks the database, and follows it from now on. Call it on every node with the same tables,
     /// before serving or warming up: entries that were stored without these tables are not used.
     ///
-    /// It returns once the follower is up to date, or after 5 s with every followed tag purged.
+    /// It returns once the follower is up to date, or after 5 s with [the bound](Self::max_staleness) in force.
     ///
     /// # Errors
     ///
@@ -187,17 +191,15 @@ impl FollowerBuilder {
         let stamp = Tag::derive("followed", &Vec::from_iter(parts));
         let families = config.feeds.iter().filter_map(Feed::family).collect();
         let context = Arc::new(Context {
-            followed: engine.purge_log.follow(slot, stamp, families, engine.clock.now()),
+            state: engine.purge_log.follow(slot, &server, stamp, families, engine.clock.now()),
             config,
             engine,
             server,
             source: Default::default(),
-            purged_until: watch::Sender::new(None),
-            is_awaited: Notify::new(),
             is_vacant: watch::Sender::new(false),
         });
         let patience = START.min(context.config.max_staleness);
-        let (follower, started) = (Follower(context.clone()), Instant::now() + patience);
+        let (follower, started) = (Follower(context.clone()), Instant::now() + patience - MARGIN);
         follower.0.engine.spawn_background(async move {
             tokio::select! {
                 biased;
@@ -206,7 +208,7 @@ impl FollowerBuilder {
                 never = Reader::run(&context) => match never {},
             }
         });
-        follower.catch_up(patience).await;
+        follower.0.state.wait(patience, |it| it.purged_until.is_some()).await;
         Ok(follower)
     }
 

@@ -4,16 +4,15 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
-use tokio::sync::{Notify, watch};
-use tokio::time::Instant;
+use tokio::sync::watch;
 
 use super::feed::{Feed, Purges};
 use super::source::Source;
 use super::wire::{APPLICATION, Address};
 use crate::backend::Fleet;
-use crate::core::PurgeSource;
+use crate::core::{Purge, PurgeKind, PurgeSource};
 use crate::engine::Engine;
-use crate::purge::Followed;
+use crate::purge::FollowerState;
 
 pub(super) struct Config {
     pub(super) primary: Address,
@@ -28,14 +27,10 @@ pub(super) struct Config {
 pub(super) struct Context {
     pub(super) config: Config,
     pub(super) engine: Arc<Engine>,
-    pub(super) followed: Arc<Followed>,
+    pub(super) state: Arc<FollowerState>,
     pub(super) source: OnceLock<Arc<dyn Source>>,
     /// Tells this server's slot from one of the same name on another.
     pub(super) server: String,
-    /// Every commit before this moment has been purged on this node.
-    pub(super) purged_until: watch::Sender<Option<Instant>>,
-    /// Someone waits for `purged_until` to reach the present.
-    pub(super) is_awaited: Notify,
     /// Whether nobody was reading the slot at the last look.
     pub(super) is_vacant: watch::Sender<bool>,
 }
@@ -75,7 +70,7 @@ impl Context {
 
     /// What a reader calls its connection if it purges these tags, into the log of this epoch.
     pub(super) fn reader_name(&self, epoch: u64) -> String {
-        format!("{APPLICATION} reader {:016x}", self.followed.stamp.0 ^ epoch)
+        format!("{APPLICATION} reader {:016x}", self.state.stamp.0 ^ epoch)
     }
 
     /// Purges on this node at once, and queues for the others. Returns how many purges that took.
@@ -83,10 +78,29 @@ impl Context {
         if self.source().is_none() {
             purges.derived = Default::default();
         }
-        self.followed.full_purges.fetch_add(purges.any_is_whole().into(), Relaxed);
+        self.state.full_purges.fetch_add(purges.any_is_whole().into(), Relaxed);
         let purges = purges.into_set(&self.config.feeds);
         purges.iter().for_each(|&purge| self.engine.purge(purge, PurgeSource::Database));
         purges.len()
+    }
+
+    /// Ends the freshness of all that is followed, on this node alone. No write is known, so entries
+    /// stay as fallbacks, and a CDN's are only made stale.
+    pub(super) fn doubt_everything(&self) {
+        let (feeds, mut doubted) = (&self.config.feeds, Vec::new());
+        let mut everything = Purges::everything(feeds);
+        if self.source().is_none() {
+            everything.derived = Default::default();
+        }
+        for purge in everything.into_set(feeds) {
+            if purge.kind == PurgeKind::Hard && !feeds.iter().any(|feed| feed.is_refill(purge)) {
+                doubted.push(purge.tag);
+                self.engine.queue_for_hook(Purge::soft(purge.tag));
+            } else {
+                self.engine.purge(purge, PurgeSource::Database);
+            }
+        }
+        self.engine.purge_log.doubt(self.state.stamp, doubted);
     }
 
     pub(super) fn purge_everything(&self) -> usize {

@@ -45,6 +45,11 @@ impl Feed {
         matches!(self.target, Target::Tags(_)).then(|| Family::new(self.template.literals()))
     }
 
+    /// Whether this is the purge that has its filter of known ids filled again.
+    pub(super) fn is_refill(&self, purge: Purge) -> bool {
+        matches!(self.target, Target::KnownIds(_)) && purge == self.whole
+    }
+
     fn purge(&self, text: &str) -> Purge {
         match &self.target {
             Target::Tags(kind) => Purge { tag: Tag::named(text), kind: *kind },

@@ -2,16 +2,9 @@
 
 use std::fmt;
 use std::sync::Arc;
-use std::time::Duration;
-
-use tokio::time::{Instant, timeout};
 
 use super::context::Context;
-use crate::Reach;
-use crate::backend::Health;
-
-/// How long a caller waits for the stream before everything is purged in its place.
-const PATIENCE: Duration = Duration::from_secs(1);
+use crate::{Reach, ReadYourWritesLayer};
 
 /// Purges tags as their rows change in PostgreSQL. Made by [`Cache::follow_postgres`](crate::Cache::follow_postgres).
 ///
@@ -21,36 +14,28 @@ const PATIENCE: Duration = Duration::from_secs(1);
 pub struct Follower(pub(super) Arc<Context>);
 
 impl Follower {
-    /// Waits until everything that was committed before this call has been purged on this node. A
-    /// handler awaits it after its write, so that the client's next request sees that write.
+    /// A layer that lets each client read its own writes, on every node and with no line in any handler.
+    /// Put it around the whole router, outside every cache layer.
     ///
-    /// It usually takes a few milliseconds, and calls at the same time share their queries. If the
-    /// stream has not come that far within a second, it purges every followed tag instead. It does so
-    /// at once while Redis is away, or the follower is more than [its
-    /// bound](crate::FollowerBuilder::max_staleness) behind. Wrap it in a shorter timeout if you would
-    /// rather go on without either.
+    /// The response to a request with an unsafe method, such as `POST`, waits as for
+    /// [`caught_up`](Self::caught_up). It then gets a `cache-position` cookie and a header of that name,
+    /// which say how far the write lies in the log. A node that gets either back catches up first. If it
+    /// cannot, that client's requests load afresh, and other clients keep their hits.
     ///
-    /// Other nodes follow as they do after any purge.
+    /// It is [`Cache::read_your_writes`](crate::Cache::read_your_writes) with the cookie, so it covers
+    /// the application's own purges, and the cache's other followers, too.
+    pub fn layer(&self) -> ReadYourWritesLayer {
+        ReadYourWritesLayer::new(self.0.engine.clone()).cookie("cache-position")
+    }
+
+    /// Waits until everything that was committed before this call has been purged on this node. It is
+    /// for writes outside a request, such as a job's or a test's. Requests have [`layer`](Self::layer).
+    ///
+    /// Calls at the same time share their queries. It gives up after a second, or at once while the
+    /// follower is known to be stalled, and returns [`Reach::Queued`]: the purges are still to come, and
+    /// [the bound](crate::FollowerBuilder::max_staleness) holds meanwhile. It purges nothing itself.
     pub async fn caught_up(&self) -> Reach {
-        let bound = self.0.config.max_staleness;
-        let is_behind = self.0.purged_until.borrow().is_none_or(|until| until.elapsed() > bound);
-        if is_behind || self.0.fleet().is_some_and(|fleet| fleet.health() == Health::Away) {
-            return self.purge_everything().await;
-        }
-        self.catch_up(PATIENCE).await
-    }
-
-    pub(super) async fn catch_up(&self, patience: Duration) -> Reach {
-        let (now, mut purged_until) = (Instant::now(), self.0.purged_until.subscribe());
-        self.0.is_awaited.notify_one();
-        if timeout(patience, purged_until.wait_for(|until| *until >= Some(now))).await.is_ok() {
-            return Reach::Everywhere;
-        }
-        self.purge_everything().await
-    }
-
-    async fn purge_everything(&self) -> Reach {
-        Reach::of(self.0.engine.deliver(self.0.purge_everything()).await)
+        Reach::of(self.0.engine.catch_up_with(&self.0.state).await)
     }
 }
 

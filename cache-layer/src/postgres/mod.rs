@@ -2,7 +2,7 @@
 //!
 //! One node is the `reader`. Its `stream` turns each transaction into purges with the `decoder`, waits
 //! for their `visibility`, delivers them, and only then acknowledges the `slot`. Every node watches
-//! the slot's `progress`, and purges all that is followed when that stops.
+//! the slot's `progress`, and doubts all that is followed when that stops.
 
 mod builder;
 mod catalog;

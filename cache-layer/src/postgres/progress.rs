@@ -16,6 +16,7 @@ use super::context::Context;
 use super::error::Result;
 use super::slot::{self, Slot};
 use super::wire::{APPLICATION, Client};
+use crate::purge::PATIENCE;
 
 /// The first pause before another look at a position that has not been reached. It grows by half.
 const FIRST_PAUSE: Duration = Duration::from_millis(2);
@@ -39,7 +40,8 @@ impl<'a> Progress<'a> {
         loop {
             let is_idle = progress.marks.is_empty() || has_failed;
             let next_look = if is_idle { next_mark } else { next_mark.min(Instant::now() + pause) };
-            let is_awaited = timeout_at(next_look, context.is_awaited.notified()).await.is_ok();
+            let is_awaited =
+                timeout_at(next_look, context.state.is_awaited.notified()).await.is_ok();
             let marks = is_awaited || Instant::now() >= next_mark;
             if marks {
                 next_mark = Instant::now() + context.tick();
@@ -47,6 +49,12 @@ impl<'a> Progress<'a> {
             let is_new = is_awaited || (marks && is_idle);
             pause = if is_new { FIRST_PAUSE } else { (pause + pause / 2).min(context.tick()) };
             let looked = progress.look(marks, is_awaited || (marks && !is_idle)).await;
+            // One mark is of the last tick, and is given until the next.
+            let is_late = |(at, _): &(Instant, Lsn)| at.elapsed() > PATIENCE + context.tick();
+            context.state.progress.send_modify(|it| {
+                it.is_unreachable = looked.is_err();
+                it.is_stalled = looked.is_err() || progress.marks.front().is_some_and(is_late);
+            });
             if let Err(error) = &looked {
                 if !has_failed {
                     tracing::warn!(cause = error.cause(), "the follower cannot reach PostgreSQL");
@@ -61,12 +69,15 @@ impl<'a> Progress<'a> {
     async fn look(&mut self, marks: bool, flushes: bool) -> Result<()> {
         let (context, now) = (self.context, Instant::now());
         let flushed = if flushes { Some(slot::flush(&mut self.client).await?) } else { None };
+        if let Some(end) = flushed {
+            context.state.progress.send_modify(|it| it.end = Some((now, end.0)));
+        }
         let slot = Slot::look(&mut self.client, &context.config.slot).await?;
         if marks {
             self.marks.truncate(MOST_MARKS);
             self.marks.push_back((now, flushed.unwrap_or(slot.log_end)));
         }
-        context.followed.retained_bytes.store(slot.retained, Relaxed);
+        context.state.retained_bytes.store(slot.retained, Relaxed);
         context.is_vacant.send_replace(slot.reader.is_none());
 
         let is_ours = self.is_ours(slot.reader.as_deref());
@@ -82,8 +93,9 @@ impl<'a> Progress<'a> {
         }
         let until = self.marks.drain(..=reached).next_back().map(|(at, _)| at);
         let lag = until.map_or(0, |at| crate::core::millis(at.elapsed()));
-        context.followed.purged_until.store(context.engine.clock.now() - lag, Relaxed);
-        context.purged_until.send_replace(until);
+        context.state.purged_until.store(context.engine.clock.now() - lag, Relaxed);
+        let position = slot.confirmed.0;
+        context.state.progress.send_modify(|it| (it.purged_until, it.position) = (until, position));
         Ok(())
     }
 
@@ -109,26 +121,27 @@ impl<'a> Progress<'a> {
     }
 }
 
-/// Purges every followed tag whenever an entry could otherwise be older than the bound allows. Until
+/// Doubts all that is followed whenever an entry could otherwise be older than the bound allows. Until
 /// `not_before`, the follower is still starting.
 pub(super) async fn keep_bound(context: &Context, not_before: Instant) -> Infallible {
     let bound = context.config.max_staleness;
     // A timer fires late on a busy node.
     let allowed = bound - (bound / 5).min(Duration::from_millis(500));
-    let (mut purged_until, mut is_behind) = (context.purged_until.subscribe(), false);
+    let (mut progress, mut is_behind) = (context.state.progress.subscribe(), false);
     let mut earliest = not_before;
     loop {
-        let due = purged_until.borrow_and_update().map(|until| until + allowed);
+        let due = progress.borrow_and_update().purged_until.map(|until| until + allowed);
         if due.is_some_and(|due| due > Instant::now()) && std::mem::take(&mut is_behind) {
+            context.engine.purge_log.doubt(context.state.stamp, Vec::new());
             tracing::info!("the follower has caught up with PostgreSQL");
         }
         let due = due.map_or(earliest, |due| due.max(earliest));
-        if timeout_at(due, purged_until.changed()).await.is_err() {
+        if Instant::now() >= due || timeout_at(due, progress.changed()).await.is_err() {
             earliest = Instant::now() + allowed;
-            context.purge_everything();
+            context.doubt_everything();
             if !std::mem::replace(&mut is_behind, true) {
                 tracing::warn!(
-                    "the follower is behind PostgreSQL, so followed entries are kept for {bound:?} \
+                    "the follower is behind PostgreSQL, so followed entries are fresh for {bound:?} \
                      at most"
                 );
             }

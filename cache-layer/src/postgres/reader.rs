@@ -85,12 +85,12 @@ impl<'a> Reader<'a> {
             let (receiver, sender) =
                 slot::read(connection, config, &name, catalog.server_version).await?;
             tracing::info!(slot = config.slot, "this node reads PostgreSQL's changes");
-            context.followed.is_reading.store(true, Relaxed);
+            context.state.is_reading.store(true, Relaxed);
             let _reading = scopeguard::guard((), |()| {
-                context.followed.is_reading.store(false, Relaxed);
-                context.followed.faults.store(0, Relaxed);
+                context.state.is_reading.store(false, Relaxed);
+                context.state.faults.store(0, Relaxed);
             });
-            context.is_awaited.notify_one();
+            context.state.is_awaited.notify_one();
             tokio::select! {
                 biased;
                 failed = stream.acknowledge(sender) => failed,
@@ -164,7 +164,7 @@ async fn close_gap(
     let (name, fleet, key) = (&context.config.slot, context.fleet(), key(context, "note"));
     let versions = catalog.tables.iter().map(|table| table.version);
     let versions = versions.chain(context.source().map(|source| source.version()));
-    let versions = versions.chain([context.followed.stamp.0]).flat_map(u64::to_le_bytes);
+    let versions = versions.chain([context.state.stamp.0]).flat_map(u64::to_le_bytes);
     let note = xxh3_64(&Vec::from_iter(versions)).to_le_bytes();
     let token = || context.engine.next_id();
     let can_replay = slot.is_there && !slot.is_lost;
@@ -181,7 +181,7 @@ async fn close_gap(
         slot::create(connection, name, fleet.is_none()).await?;
     }
     servers.settle().await?;
-    if context.purged_until.borrow().is_some() {
+    if context.state.progress.borrow().purged_until.is_some() {
         tracing::warn!(
             slot = name,
             "changes may have been missed, so all followed tags are purged"
@@ -195,7 +195,7 @@ async fn close_gap(
 }
 
 fn report(context: &Context, catalog: &Catalog, before: Option<&Catalog>) {
-    context.followed.faults.store(catalog.table_faults().count() as u64, Relaxed);
+    context.state.faults.store(catalog.table_faults().count() as u64, Relaxed);
     for fault in catalog.table_faults() {
         if !before.is_some_and(|before| before.table_faults().any(|known| known == fault)) {
             tracing::error!("a followed table's tags are purged all at once, because {fault}");

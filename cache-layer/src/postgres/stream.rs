@@ -149,7 +149,7 @@ impl<'a> Stream<'a> {
             source.confirm(&mut all.purges.derived).await?;
         }
         let purges = context.purge(all.purges);
-        context.followed.rows.fetch_add(all.rows, Relaxed);
+        context.state.rows.fetch_add(all.rows, Relaxed);
         deliver(context, purges).await
     }
 

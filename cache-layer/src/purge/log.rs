@@ -6,8 +6,11 @@ use foldhash::HashMap;
 
 use crate::core::{Millis, Purge, PurgeKind, Tag};
 
-/// How many tags a log remembers, here and in the second tier.
+/// How many tags a log remembers, here and in the backend.
 pub(crate) const CAPACITY: usize = 100_000;
+
+/// How far a log grows while it waits for a sweep.
+const OVERDRAFT: usize = 4 * CAPACITY;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Validity {
@@ -40,6 +43,8 @@ pub(crate) struct Log {
     head: u64,
     /// Purges since the last sweep.
     unswept: usize,
+    /// Entries may have yet to be checked against the purges after this one.
+    kept_after: Option<u64>,
 }
 
 impl Log {
@@ -62,12 +67,24 @@ impl Log {
             (latest.earlier_hard, latest.hard, latest.hard_at) = (latest.hard, number, at);
         }
         self.by_number.insert(number, purge.tag);
-        if self.by_tag.len() > CAPACITY
-            && let Some((number, tag)) = self.by_number.pop_first()
-        {
+        // Twice, so that an overdraft is paid back.
+        self.forget_oldest();
+        self.forget_oldest();
+    }
+
+    fn forget_oldest(&mut self) {
+        let Some(oldest) = self.by_number.first_entry() else { return };
+        let is_needed = self.kept_after.is_some_and(|swept| *oldest.key() > swept);
+        if self.by_tag.len() > if is_needed { OVERDRAFT } else { CAPACITY } {
+            let (number, tag) = oldest.remove_entry();
             self.by_tag.remove(&tag);
             self.floor = self.floor.max(number);
         }
+    }
+
+    /// Puts off forgetting the purges after `swept`.
+    pub(super) fn keep_after(&mut self, swept: u64) {
+        self.kept_after = Some(swept);
     }
 
     /// Whether it is time to check every entry against the log. One that is checked each time this

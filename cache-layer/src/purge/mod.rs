@@ -5,11 +5,13 @@
 //! purge costs the same for any number of entries, needs no clocks, and covers tags that are only
 //! learnt from the result.
 //!
-//! The log is bounded, so before it forgets a purge every entry is checked against it: a sweep.
+//! The log is bounded, so before it forgets a purge every entry is checked against it: a sweep, which
+//! runs in the background.
 
 mod counts;
+mod doubt;
 mod filter;
-mod followed;
+mod follower;
 mod log;
 
 use std::sync::atomic::Ordering::SeqCst;
@@ -19,14 +21,16 @@ use std::sync::{Arc, OnceLock, Weak};
 use parking_lot::RwLock;
 
 pub(crate) use self::filter::Filter;
-pub(crate) use self::followed::Followed;
+pub(crate) use self::follower::FollowerState;
+#[cfg(feature = "postgres")]
+pub(crate) use self::follower::PATIENCE;
 pub(crate) use self::log::{CAPACITY, Log, Validity};
 use crate::core::{Entry, Lifetimes, Millis, Purge, Tag};
 
 /// What the log asks of whoever holds the entries.
 pub(crate) trait Owner: Send + Sync {
-    /// Passes every entry to [`PurgeLog::clears`].
-    fn sweep(&self);
+    /// Has every entry passed to [`PurgeLog::keeps`] soon, and then [`PurgeLog::swept`] called.
+    fn sweep_soon(self: Arc<Self>);
 
     /// Starts following the fleet's purges again.
     fn resume(self: Arc<Self>);
@@ -39,7 +43,10 @@ pub(crate) struct PurgeLog {
     head: AtomicU64,
     log: RwLock<Log>,
     filters: RwLock<Vec<Weak<Filter>>>,
-    followed: RwLock<Vec<Arc<Followed>>>,
+    followers: RwLock<Vec<Arc<FollowerState>>>,
+    /// Changed only while `log` is locked for writing.
+    doubts: RwLock<Vec<doubt::Doubt>>,
+    pub(crate) sweep_wanted: tokio::sync::Notify,
     owner: OnceLock<Weak<dyn Owner>>,
     interrupted: AtomicBool,
 }
@@ -61,12 +68,18 @@ impl PurgeLog {
         let sweeps = log.take_sweep();
         drop(log);
         if sweeps && let Some(owner) = self.owner() {
-            owner.sweep();
+            owner.sweep_soon();
         }
     }
 
     pub(crate) fn set_owner(&self, owner: Weak<dyn Owner>) {
         let _ = self.owner.set(owner);
+        self.swept(0);
+    }
+
+    /// Every entry has been checked against the purges up to `position`.
+    pub(crate) fn swept(&self, position: u64) {
+        self.log.write().keep_after(position);
     }
 
     fn owner(&self) -> Option<Arc<dyn Owner>> {
@@ -88,13 +101,18 @@ impl PurgeLog {
         filters.push(Arc::downgrade(filter));
     }
 
-    /// Whether the entry has escaped every hard purge. Marks it stale after a soft one.
+    /// Whether the entry is known to have escaped every hard purge. Marks it stale after a soft one.
     #[inline]
     pub(crate) fn clears(&self, entry: &Entry) -> bool {
         if entry.checked() != self.head() {
             self.check(entry);
         }
-        !entry.is_purged()
+        !entry.is_purged_or_doubted()
+    }
+
+    /// The same, except that a doubted entry passes: it is worth storing, and may be a fallback.
+    pub(crate) fn keeps(&self, entry: &Entry) -> bool {
+        self.clears(entry) || !entry.is_purged()
     }
 
     fn check(&self, entry: &Entry) {
@@ -111,6 +129,7 @@ impl PurgeLog {
             Validity::Stale => entry.mark_due(),
             Validity::Purged => entry.mark_purged(),
         }
+        self.check_doubts(entry);
         entry.checked_up_to(log.head());
     }
 

@@ -21,7 +21,7 @@ pub struct FollowerStats {
 
 impl FollowerStats {
     pub(super) fn all(engine: &Engine) -> Vec<Self> {
-        let all = engine.purge_log.followed().into_iter().map(|followed| Self {
+        let all = engine.purge_log.followers().into_iter().map(|followed| Self {
             slot: followed.name.clone(),
             lag_seconds: followed.lag(engine.clock.now()).as_secs_f64(),
             retained_bytes: followed.retained_bytes.load(Relaxed),

@@ -45,14 +45,15 @@ impl Cache {
         if !is_plain && let Some(passing) = self.passing(key, policy) {
             return ValueLookup::Pass(passing);
         }
-        if is_behind {
-            engine.purge_here(Tag::of_value(key.bytes()));
-        }
         let (seen, dependent) = (engine.store.get(key.bytes()), engine.dependent(rules));
         let now = engine.clock.now();
         // While its loads fail, asking for a newer value would only add to them.
         let asks = |_: &_| !seen.as_ref().is_some_and(|entry| entry.is_backing_off(now));
-        let demand = dependent.as_ref().filter(asks).map_or(Demand::default(), |it| it.demand(now));
+        let mut demand =
+            dependent.as_ref().filter(asks).map_or(Demand::default(), |it| it.demand(now));
+        if is_behind {
+            demand.behind = engine.ticket();
+        }
         if let Some(entry) = &seen
             && let Some(typed) = entry.value::<Typed<T>>()
             && let decision = engine.decide(entry, rules, &demand, now)
@@ -152,7 +153,7 @@ impl Cache {
             ValueLookup::Miss(load) => load,
         };
         // No load will bring a newer value, so the one at hand will do.
-        load.demand = Demand::default();
+        load.demand.fresh_for = None;
         let conform = |entry: &mut Entry| codec::has_tags(entry, policy.spec());
         let entry = Box::pin(self.engine().find(&mut load, format.decode, conform)).await;
         let value = entry.as_deref().and_then(|entry| self.read(&load, entry));
@@ -243,7 +244,7 @@ impl Cache {
                 (loaded.outcome, self.read(load, &loaded.entry).ok_or(LoadError::Remote))
             }
             LoadResult::Failed(failure) => {
-                match self.engine().fallback(&load.key).and_then(|it| self.read(load, &it)) {
+                match self.engine().fallback(load).and_then(|it| self.read(load, &it)) {
                     Some(stale) => (Outcome::StaleIfError, Ok(stale)),
                     None => {
                         self.depend_on_key(load);

@@ -4,6 +4,7 @@ mod rig;
 
 mod access;
 mod admin;
+mod behind;
 mod bubbling;
 mod budget;
 mod cdn;
@@ -29,6 +30,7 @@ mod policies;
 mod postgres;
 mod purges;
 mod release;
+mod rented;
 mod runtimes;
 mod sets;
 mod shapes;

@@ -8,7 +8,7 @@ use std::path::Path;
 use imports::Import;
 
 /// Lowest first. A module may use only those before it.
-const ORDER: &str = "core purge store origin backend engine policy cache stats values postgres http warmup \
+const ORDER: &str = "core purge store origin backend engine policy cache stats values http postgres warmup \
     admin simulation";
 
 fn library() -> Vec<Import> {

@@ -13,7 +13,7 @@ use tokio::net::tcp::OwnedReadHalf;
 use tokio::sync::{mpsc, oneshot};
 use tokio_util::task::AbortOnDropHandle;
 
-use crate::backend::fleet::within;
+use crate::backend::deadline::Answers;
 use crate::backend::{BackendError, codec};
 
 /// Memcached reads a longer TTL as a date.
@@ -41,6 +41,7 @@ pub(super) struct Item {
 pub(super) struct Connection {
     commands: mpsc::UnboundedSender<(Vec<u8>, Caller)>,
     deadline: Duration,
+    answers: Answers,
     task: AbortOnDropHandle<()>,
 }
 
@@ -51,7 +52,7 @@ impl Connection {
         stream.set_nodelay(true).map_err(failed)?;
         let (commands, queue) = mpsc::unbounded_channel();
         let task = AbortOnDropHandle::new(tokio::spawn(run(stream, queue)));
-        let connection = Self { commands, deadline, task };
+        let connection = Self { commands, deadline, answers: Answers::default(), task };
         connection.ping().await?;
         Ok(connection)
     }
@@ -109,8 +110,8 @@ impl Connection {
         let (caller, response) = oneshot::channel();
         let _ = self.commands.send((command, caller));
         let closed = |_| BackendError::Away("the connection has closed".into());
-        let result =
-            within(self.deadline, Box::pin(async { response.await.map_err(closed)? })).await;
+        let response = Box::pin(async { response.await.map_err(closed)? });
+        let result = self.answers.within(self.deadline, response).await;
         if let Err(BackendError::Away(_)) = result {
             self.task.abort();
             self.commands.closed().await;

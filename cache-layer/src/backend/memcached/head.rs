@@ -124,7 +124,7 @@ impl Head {
     }
 }
 
-fn random() -> u64 {
+pub(super) fn random() -> u64 {
     RandomState::new().hash_one(()).max(1)
 }
 

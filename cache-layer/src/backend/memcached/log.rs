@@ -63,19 +63,20 @@ pub(super) struct Log<'a> {
 }
 
 impl Log<'_> {
-    /// The caller's deadline ends the loop, which repeats when another node has written meanwhile.
+    /// The caller's deadline ends the loop, which repeats when another node has written meanwhile. It also
+    /// returns the servers that now hold all that was read.
     pub(super) async fn exchange(
         mut self,
         from: Position,
         mut purges: &[Purge],
-    ) -> Result<Page, BackendError> {
+    ) -> Result<(Page, Vec<Arc<Connection>>), BackendError> {
         if !purges.is_empty() {
             self.backoff.wait().await;
         }
         let began = Instant::now();
         loop {
             let mut replicas = self.read_all().await?;
-            let known = self.known.lock().clone();
+            let (known, mut reached) = (self.known.lock().clone(), Vec::new());
             let heads: Vec<_> = replicas.iter().map(|replica| replica.head.as_ref()).collect();
             let newest = Head::newest(&heads, known.as_ref());
             let head = match newest {
@@ -97,7 +98,7 @@ impl Log<'_> {
                     self.write_segments(head.epoch, &segments).await;
                     let primary = replicas.remove(primary.unwrap_or(0));
                     match self.write(&primary, &head).await {
-                        Ok(true) => purges = &[],
+                        Ok(true) => (purges, reached) = (&[], vec![primary.connection]),
                         Ok(false) => {
                             self.backoff.begin(began.elapsed());
                             continue;
@@ -112,9 +113,12 @@ impl Log<'_> {
                 }
             };
             let head = Head::clone(self.known.lock().insert(head));
-            let copies = replicas.into_iter().map(|replica| self.copy(&head, replica));
-            if !join_all(copies).await.contains(&Some(false)) {
-                return Ok(self.page(&head, from).await);
+            let others = Vec::from_iter(replicas.iter().map(|it| it.connection.clone()));
+            let copied = join_all(replicas.into_iter().map(|it| self.copy(&head, it))).await;
+            if !copied.contains(&Some(false)) {
+                reached
+                    .extend(others.into_iter().zip(copied).filter_map(|(it, is)| is.map(|_| it)));
+                return Ok((self.page(&head, from).await, reached));
             }
         }
     }

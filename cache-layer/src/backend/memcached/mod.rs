@@ -1,6 +1,7 @@
-//! Memcached as the second tier. It has no scripts and no notices, so every change is a read and a
+//! Memcached as the backend. It has no scripts and no notices, so every change is a read and a
 //! compare-and-swap, and the nodes poll.
 
+mod alias;
 mod connection;
 mod entries;
 mod format;
@@ -10,6 +11,8 @@ mod servers;
 mod state;
 
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::SeqCst;
 use std::time::Duration;
 
 use futures_util::future::BoxFuture;
@@ -41,6 +44,7 @@ pub(crate) struct Memcached {
     known: Mutex<Option<Head>>,
     backoff: Backoff,
     last_poll: Mutex<Instant>,
+    has_quorum: AtomicBool,
 }
 
 impl Memcached {
@@ -51,9 +55,12 @@ impl Memcached {
         namespace: &str,
         version: &str,
     ) -> Result<Self, String> {
+        let names = Names::new(namespace, version);
+        let own_key = format!("{}:{:x}", names.log(), head::random());
         Ok(Self {
-            servers: Servers::new(addresses, deadline)?,
-            names: Names::new(namespace, version),
+            servers: Servers::new(addresses, deadline, own_key)?,
+            names,
+            has_quorum: true.into(),
             known: Mutex::default(),
             backoff: Backoff::new(deadline),
             last_poll: Mutex::new(Instant::now()),
@@ -146,7 +153,20 @@ impl SharedLog for Memcached {
     fn exchange<'a>(&'a self, from: Position, purges: &'a [Purge], _: u64) -> Reply<'a, Page> {
         let Self { names, known, backoff, servers, .. } = self;
         let log = Log { names, known, backoff, connections: servers.with_log() };
-        Box::pin(log.exchange(from, purges))
+        Box::pin(async move {
+            let (page, reached) = log.exchange(from, purges).await?;
+            let has_quorum = servers.is_quorum(&reached);
+            if self.has_quorum.swap(has_quorum, SeqCst) && !has_quorum {
+                tracing::warn!(
+                    "too few Memcached servers with the purge log answer, so purges may miss other nodes"
+                );
+            }
+            Ok(page)
+        })
+    }
+
+    fn has_quorum(&self) -> bool {
+        self.has_quorum.load(SeqCst)
     }
 
     fn is_volatile(&self) -> bool {

@@ -12,9 +12,10 @@ use parking_lot::Mutex;
 use tokio::time::timeout;
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
+use super::alias;
 use super::connection::Connection;
 use crate::backend::BackendError;
-use crate::backend::fleet::within;
+use crate::backend::deadline::within;
 use crate::backend::host::is_host_and_port;
 
 /// How many servers hold a copy of the purge log.
@@ -42,10 +43,16 @@ pub(super) struct Servers {
     /// Those with the purge log come first.
     servers: Vec<Server>,
     deadline: Duration,
+    /// A key that only this node uses.
+    own_key: String,
 }
 
 impl Servers {
-    pub(super) fn new(addresses: &[String], deadline: Duration) -> Result<Self, String> {
+    pub(super) fn new(
+        addresses: &[String],
+        deadline: Duration,
+        own_key: String,
+    ) -> Result<Self, String> {
         let mut servers: Vec<Server> = Vec::new();
         for (place, address) in (1..).zip(addresses) {
             // What is not an address may hold a password, so it is not shown.
@@ -66,7 +73,7 @@ impl Servers {
             return Err("needs at least one server".into());
         }
         servers.sort_by_key(|server| server.rank(0));
-        Ok(Self { servers, deadline })
+        Ok(Self { servers, deadline, own_key })
     }
 
     /// Runs `call` on the server for `hash`, and on the next if that one fails meanwhile.
@@ -93,6 +100,13 @@ impl Servers {
     /// The connected ones of those that hold the purge log, in the same order on every node.
     pub(super) fn with_log(&self) -> Vec<Arc<Connection>> {
         self.servers.iter().take(LOG_COPIES).filter_map(Server::connection).collect()
+    }
+
+    /// Whether these are most of the log's copies, or half of them with the first.
+    pub(super) fn is_quorum(&self, reached: &[Arc<Connection>]) -> bool {
+        let (copies, first) = (self.servers.len().min(LOG_COPIES), self.servers[0].connection());
+        let has_first = first.is_some_and(|first| reached.iter().any(|it| Arc::ptr_eq(it, &first)));
+        2 * reached.len() + usize::from(has_first) > copies
     }
 
     /// Like `check`, but once the log can be reached it waits only one deadline for the other servers.
@@ -131,6 +145,8 @@ impl Servers {
         }
         let open = Box::pin(Connection::open(&server.address, self.deadline));
         let connection = within(CONNECT.max(self.deadline), open).await?;
+        alias::refuse(&server.address, &connection, &self.own_key, self.deadline.min(CONNECT / 4))
+            .await?;
         *server.connection.lock() = Some(Arc::new(connection));
         Ok(())
     }

@@ -3,14 +3,14 @@
 -- The log is one sorted set, so that it is lost or evicted whole. A purge's score is its number.
 -- The members 'epoch' and 'floor' keep their values as negative scores, out of the purges' way.
 --
--- After the eight fixed arguments come the member and number of the caller's `named` latest purges,
--- latest first, and then the purges to append. Those named are all that it read past `base`, unless
--- that is -1. Then the reply may be nil, which asks for more of them.
+-- After the eight fixed arguments come the purges to append. `named` holds the caller's latest purges,
+-- latest first, each as its number, its length and its member. Those are all that it read past `base`,
+-- unless that is -1. Then the reply may be nil, which asks for more of them.
 local log = KEYS[1]
 local their_epoch, from, spare_epoch = tonumber(ARGV[1]), tonumber(ARGV[2]), tonumber(ARGV[3])
 local channel, capacity, page_size = ARGV[4], tonumber(ARGV[5]), tonumber(ARGV[6])
-local base, named = tonumber(ARGV[7]), tonumber(ARGV[8])
-local first_named, first_purge = 9, 9 + 2 * named
+local base, named = tonumber(ARGV[7]), ARGV[8]
+local first_purge = 9
 
 local function exact(number)
   return string.format('%.0f', number)
@@ -29,9 +29,11 @@ end
 
 -- The last number on which the log and the caller agree, and the caller's later purges that it lacks.
 local function compare()
-  local lost, is_lost = {}, false
-  for index = first_named, first_purge - 1, 2 do
-    local member, number = ARGV[index], tonumber(ARGV[index + 1])
+  local lost, is_lost, at = {}, false, 1
+  while at <= #named do
+    local digits, length, first = named:match('^(%d+) (%d+) ()', at)
+    at = first + tonumber(length)
+    local member, number = named:sub(first, at - 1), tonumber(digits)
     local score = tonumber(redis.call('ZMSCORE', log, member)[1] or '') or 0
     if score == number or number <= floor then
       return math.max(number, floor), lost

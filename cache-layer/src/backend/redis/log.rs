@@ -23,6 +23,10 @@ const REMEMBERED: usize = 5000;
 /// How many are named, in one call after another. The first is nearly always enough.
 const NAMED: [usize; 3] = [8, 256, REMEMBERED];
 
+/// How many of those that are carried to a new log go in one call. Some hosts limit a call's arguments,
+/// as ElastiCache Serverless does to 3,999.
+const CARRIED: usize = 1000;
+
 /// When the whole log is lost, the purges of its last so many microseconds go into the new one. Other
 /// nodes may not have read those yet.
 const RECENT: u64 = 5_000_000;
@@ -71,22 +75,22 @@ impl LogReader {
 }
 
 impl History {
-    /// `base`, or -1 if more could be named; how many are; those, latest first; and what is carried.
-    fn evidence(
-        &mut self,
-        from: Position,
-        count: usize,
-    ) -> (i64, usize, Vec<Member>, Vec<Vec<u8>>) {
+    /// `base`, or -1 if more could be named; those named, latest first; and some of what is carried.
+    fn evidence(&mut self, from: Position, count: usize) -> (i64, Vec<u8>, Vec<Vec<u8>>) {
         if self.position != from {
             *self = Self { position: from, base: from.number, ..Self::default() };
         }
-        let named: Vec<Member> = self.read.iter().rev().take(count).cloned().collect();
-        let base = if named.len() == self.read.len() { self.base as i64 } else { -1 };
-        (base, named.len(), named, self.carried.clone())
+        let mut named = Vec::new();
+        for (member, number) in self.read.iter().rev().take(count) {
+            named.extend(format!("{number} {} ", member.len()).bytes());
+            named.extend(member);
+        }
+        let base = if count >= self.read.len() { self.base as i64 } else { -1 };
+        (base, named, self.carried.iter().take(CARRIED).cloned().collect())
     }
 
     fn apply(&mut self, (epoch, floor, now, members): Reply) -> Page {
-        self.carried.clear();
+        self.carried.drain(..self.carried.len().min(CARRIED));
         if epoch != self.position.epoch {
             let since = self.read_at.saturating_sub(RECENT);
             let recent = self.read.drain(..).filter(|(_, number)| *number >= since);

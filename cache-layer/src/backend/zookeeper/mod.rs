@@ -19,7 +19,7 @@ use zookeeper_client::{Client, Error, SessionState, StateWatcher};
 
 use self::address::Address;
 use self::lock::{Attempt, Locks};
-use super::fleet::within;
+use super::deadline::within;
 use super::{Acquired, BackendError, LockService, Notifier, Slot};
 
 /// Between probes.

@@ -13,7 +13,7 @@ use crate::core::{
     Entry, Fingerprint, Mismatch, MismatchCause, Purge, PurgeSource, SECOND, Tag, duration,
 };
 use crate::engine::{Engine, Load, Route};
-use crate::purge::Followed;
+use crate::purge::FollowerState;
 
 /// How long after its commit a write's purge may come, unless the write passes through this cache.
 const GRACE: Duration = Duration::from_secs(1);
@@ -124,9 +124,9 @@ impl Engine {
         // A hit that waits for its comparison may itself be a part of the write.
         let is_writing =
             || !self.settings.verify.every_hit && self.verifier.is_writing_up_to(latest);
-        let is_behind = |it: &Arc<Followed>| it.purged_until.load(Relaxed) < answered;
+        let is_behind = |it: &Arc<FollowerState>| it.purged_until.load(Relaxed) < answered;
         let writes = async {
-            while is_writing() || self.purge_log.followed().iter().any(is_behind) {
+            while is_writing() || self.purge_log.followers().iter().any(is_behind) {
                 sleep(GRACE / 10).await;
             }
         };

@@ -1,4 +1,4 @@
-//! A position in the purge log, as a client carries it in a header or a cookie.
+//! Positions in the purge log and in a database's log, as a client carries them in a header or a cookie.
 
 use http::header::COOKIE;
 use http::{HeaderMap, HeaderName, HeaderValue};
@@ -8,9 +8,11 @@ use crate::backend::Position;
 
 pub(crate) static HEADER: HeaderName = HeaderName::from_static("cache-position");
 
-/// Of one length, so that the later of two in the same log also sorts later.
-pub(crate) fn text(position: Position) -> String {
-    format!("{:016x}{:016x}", position.epoch, position.number)
+/// Each is of one length, so that the later of two in the same log also sorts later. A cookie may hold
+/// no comma, so dots lie between them.
+pub(crate) fn text(positions: &[Position]) -> String {
+    let text = |it: &Position| format!("{:016x}{:016x}", it.epoch, it.number);
+    Vec::from_iter(positions.iter().map(text)).join(".")
 }
 
 fn parse(text: &[u8]) -> Option<Position> {
@@ -29,6 +31,7 @@ pub(crate) fn carried<'a>(
     let pairs = cookie.into_iter().flat_map(|name| cookies(headers, name));
     listed
         .chain(pairs.filter_map(|pair| pair.splitn(2, |&byte| byte == b'=').nth(1)))
+        .flat_map(|text| text.split(|&byte| byte == b'.'))
         .filter_map(parse)
 }
 

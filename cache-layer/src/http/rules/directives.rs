@@ -128,6 +128,7 @@ impl Directives {
 
     pub(crate) fn demand(&self) -> Demand {
         Demand {
+            behind: None,
             younger_than: if self.no_cache { Some(0) } else { self.max_age },
             fresh_for: self.min_fresh,
             stale_up_to: self.max_stale,

@@ -187,8 +187,7 @@ impl<S: Origin<B>, B: Default + Send + 'static> MissHandler<S, B> {
         failure: &Failure,
         own: Option<Result<Answer, S::Failure>>,
     ) -> (Outcome, Result<Answer, S::Failure>) {
-        let fallback =
-            self.cache.engine().fallback_within(&load.key, self.request.stale_if_error());
+        let fallback = self.cache.engine().fallback_within(load, self.request.stale_if_error());
         if let Some(entry) = fallback.filter(|it| self.accepts(it)) {
             let mut status = self.status(load, Outcome::StaleIfError);
             status.origin_status = failure.code().filter(|&code| code >= 400);
@@ -276,7 +275,7 @@ impl<S: Origin<B>, B: Default + Send + 'static> Caller for MissHandler<S, B> {
     fn retries(&self, failure: &Failure, load: &Load) -> bool {
         failure.code() == Some(StatusCode::TOO_MANY_REQUESTS.as_u16())
             && !self.is_answered()
-            && self.cache.engine().fallback(&load.key).is_none()
+            && self.cache.engine().fallback(load).is_none()
     }
 
     /// A range and `store_if` need the whole body, and a condition the `ETag` that is made of it.

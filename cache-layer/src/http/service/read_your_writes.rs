@@ -5,15 +5,18 @@ use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll};
 
-use futures_util::future::{BoxFuture, Either};
+use futures_util::future::{BoxFuture, Either, join_all};
 use http::header::SET_COOKIE;
-use http::{HeaderMap, HeaderValue, Request, Response};
+use http::{HeaderMap, HeaderValue, Request, Response, StatusCode};
+use tokio::time::Instant;
 use tower::{Layer, Service};
 
 use crate::Cache;
 use crate::backend::Position;
 use crate::core::Mode;
+use crate::engine::Engine;
 use crate::http::request::position;
+use crate::purge::FollowerState;
 
 /// Nodes follow within 250 ms, so this is for outages. A CDN may pass requests with a cookie meanwhile.
 const COOKIE_SECONDS: u32 = 300;
@@ -39,24 +42,29 @@ impl Cache {
     /// their positions, separated by commas; a browser keeps the cookie that arrives last.
     ///
     /// A position is not secret and not signed. One that is forged, or from a log that has been lost,
-    /// costs its request one shared round trip, and one deadline at most. Other text is ignored. While the
-    /// log cannot be read, a request that is ahead of the node reloads what it asks for.
+    /// costs its request one shared round trip. Other text is ignored. While the log cannot be read, a
+    /// request that is ahead of the node loads what it asks for, and other clients keep their hits.
     ///
-    /// Without Redis or Memcached there are no other nodes, and no position is sent.
+    /// If the cache follows PostgreSQL, the position covers the commits before the response too. With no
+    /// follower and no fleet, nothing can be behind, and no position is sent.
     pub fn read_your_writes(&self) -> ReadYourWritesLayer {
-        ReadYourWritesLayer { cache: self.clone(), cookie: None }
+        ReadYourWritesLayer::new(self.engine().clone())
     }
 }
 
 /// The layer that [`Cache::read_your_writes`] makes.
-#[derive(Clone, Debug)]
+#[derive(Clone)]
 #[must_use]
 pub struct ReadYourWritesLayer {
-    cache: Cache,
+    engine: Arc<Engine>,
     cookie: Option<Arc<str>>,
 }
 
 impl ReadYourWritesLayer {
+    pub(crate) fn new(engine: Arc<Engine>) -> Self {
+        Self { engine, cookie: None }
+    }
+
     /// Also sends the position as a cookie of this name, which a browser returns by itself.
     ///
     /// The layer takes it off each request, so it is never a credential or part of a key. It lasts five
@@ -75,8 +83,64 @@ impl ReadYourWritesLayer {
         self
     }
 
-    fn send(&self, position: Position, headers: &mut HeaderMap) {
-        let text = position::text(position);
+    /// Whether this node now has the purges up to each of `unread`.
+    async fn catch_up(&self, unread: &[Position]) -> bool {
+        let (engine, followers) = (&self.engine, self.engine.purge_log.followers());
+        let is_in_database =
+            |position: &Position| followers.iter().any(|it| it.log == position.epoch);
+        for follower in followers.iter().filter(|it| unread.iter().any(|p| p.epoch == it.log)) {
+            if !engine.catch_up_with(follower).await {
+                return false;
+            }
+        }
+        unread.iter().all(is_in_database) || engine.check_purges().await
+    }
+
+    /// What a client must carry after a write. `unread` is what it brought that this node has not reached.
+    async fn positions(&self, status: StatusCode, unread: &[Position]) -> Vec<Position> {
+        let (engine, followers) = (&self.engine, self.engine.purge_log.followers());
+        let in_databases = followers.iter().map(|it| self.position_in(it, status, unread));
+        let mut positions = Vec::from_iter(join_all(in_databases).await.into_iter().flatten());
+        if let Some(fleet) = engine.shared_fleet() {
+            let is_in_fleet =
+                |position: &Position| followers.iter().all(|it| it.log != position.epoch);
+            let delivered = if unread.iter().any(is_in_fleet) {
+                None
+            } else {
+                fleet.delivered_position().await
+            };
+            positions.push(delivered.unwrap_or(Position::UNREACHABLE));
+        }
+        positions
+    }
+
+    /// Waits for the write's purges, which serves a client that carries nothing on this node at least.
+    async fn position_in(
+        &self,
+        follower: &FollowerState,
+        status: StatusCode,
+        unread: &[Position],
+    ) -> Option<Position> {
+        let (now, epoch) = (Instant::now(), follower.log);
+        if self.engine.catch_up_with(follower).await && self.engine.shared_fleet().is_some() {
+            // The fleet's position covers them, and is cheaper for another node to reach.
+            return None;
+        }
+        match follower.end_after(now).await {
+            Some(number) => Some(Position { epoch, number }),
+            // A write that failed with the database down must not cost its client the stale pages.
+            None if status.as_u16() >= 400 => {
+                unread.iter().copied().filter(|it| it.epoch == epoch).max_by_key(|it| it.number)
+            }
+            None => Some(Position { epoch, number: u64::MAX }),
+        }
+    }
+
+    fn send(&self, positions: &[Position], headers: &mut HeaderMap) {
+        if positions.is_empty() {
+            return;
+        }
+        let text = position::text(positions);
         let cookie = self.cookie.as_deref().map(|name| {
             let is_secure = name.starts_with("__Host-") || name.starts_with("__Secure-");
             let secure = if is_secure { "; Secure" } else { "" };
@@ -91,6 +155,18 @@ impl ReadYourWritesLayer {
             headers.insert(&position::HEADER, text);
         }
     }
+}
+
+impl fmt::Debug for ReadYourWritesLayer {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("ReadYourWritesLayer").field("cookie", &self.cookie).finish_non_exhaustive()
+    }
+}
+
+/// A `POST` that was answered from the cache, as a search may be, has written nothing.
+fn is_hit(headers: &HeaderMap) -> bool {
+    let mut lines = headers.get_all("cache-status").iter().filter_map(|line| line.to_str().ok());
+    lines.any(|line| line.split([';', ',']).any(|parameter| parameter.trim() == "hit"))
 }
 
 impl<S> Layer<S> for ReadYourWritesLayer {
@@ -126,14 +202,15 @@ where
     }
 
     fn call(&mut self, mut request: Request<ReqBody>) -> Self::Future {
-        let (engine, cookie) = (self.layer.cache.engine(), self.layer.cookie.as_deref());
-        let has_read = position::carried(request.headers(), cookie).all(|it| engine.has_read(it))
-            || engine.cache_mode() != Mode::On;
+        let (engine, cookie) = (&self.layer.engine, self.layer.cookie.as_deref());
+        let is_unread = |it: &Position| !engine.has_read(*it) && engine.cache_mode() == Mode::On;
+        let mut unread =
+            Vec::from_iter(position::carried(request.headers(), cookie).filter(is_unread));
         if let Some(name) = cookie {
             position::remove_cookie(request.headers_mut(), name);
         }
         let is_write = !request.method().is_safe();
-        if has_read && !is_write {
+        if unread.is_empty() && !is_write {
             return ReadYourWritesFuture { inner: Either::Left(self.inner.call(request)) };
         }
 
@@ -141,14 +218,16 @@ where
         let (clone, layer) = (self.inner.clone(), self.layer.clone());
         let mut inner = std::mem::replace(&mut self.inner, clone);
         let future = async move {
-            let engine = layer.cache.engine();
-            let is_current = has_read || engine.check_purges().await;
             let answer = async move { inner.call(request).await };
-            let mut response =
-                if is_current { answer.await? } else { engine.while_behind(answer).await? };
-            if let Some(fleet) = engine.shared_fleet().filter(|_| is_write) {
-                let delivered = if is_current { fleet.delivered_position().await } else { None };
-                layer.send(delivered.unwrap_or(Position::UNREACHABLE), response.headers_mut());
+            let mut response = if unread.is_empty() || layer.catch_up(&unread).await {
+                unread.clear();
+                answer.await?
+            } else {
+                layer.engine.while_behind(answer).await?
+            };
+            if is_write && !is_hit(response.headers()) {
+                let positions = layer.positions(response.status(), &unread).await;
+                layer.send(&positions, response.headers_mut());
             }
             Ok(response)
         };

@@ -13,7 +13,6 @@ use crate::core::freshness::{Decision, Demand};
 use crate::core::{Content, Entry, Mode, Outcome};
 use crate::http::load::cdn;
 use crate::http::load::origin::Origin;
-use crate::http::request::address::Address;
 use crate::http::request::context::RouteContext;
 use crate::http::request::lookup::Lookup;
 use crate::http::request::{flags, key, redirect, session};
@@ -130,7 +129,7 @@ where
 
     let (engine, spec) = (context.cache.engine(), context.policy.spec());
     if engine.is_behind() {
-        engine.purge_here(Address::of(&request).normal_tag());
+        lookup.demand.behind = engine.ticket();
     }
     let is_whole = !lookup.flags.selective && request.method != Method::HEAD;
     let is_plain = is_whole && lookup.demand == Demand::default();

@@ -1,6 +1,7 @@
 //! Following PostgreSQL's log, on one node and in a fleet.
 
 mod cdn;
+mod clients;
 mod fleet;
 mod rows;
 mod setup;
@@ -12,7 +13,7 @@ use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::SeqCst;
 use std::time::Duration;
 
-use cache_layer::{Cache, Follower, FollowerBuilder, FollowerStats, Policy};
+use cache_layer::{Cache, Follower, FollowerBuilder, FollowerStats, Policy, Reach};
 use cache_layer_tests::{Postgres, eventually};
 use sqlx::{AssertSqlSafe, Connection, PgConnection, Row};
 
@@ -83,16 +84,9 @@ impl Node {
         self.cache.stats().followers()[0].clone()
     }
 
-    /// Waits for the stream. `caught_up` would purge everything if a busy machine held that up.
     async fn up_to_date(&self) {
-        let began = std::time::Instant::now();
-        eventually("the follower is up to date", async || {
-            let _ =
-                tokio::time::timeout(Duration::from_millis(50), self.follower.caught_up()).await;
-            let passed = began.elapsed();
-            self.stats().lag() + Duration::from_millis(2) < passed
-        })
-        .await;
+        let has_caught_up = async || self.follower.caught_up().await == Reach::Everywhere;
+        eventually("the follower is up to date", has_caught_up).await;
     }
 
     /// Which of `tags` are purged by the time that `change` has been followed.
