@@ -14,6 +14,10 @@ pub(super) fn explain(reason: &str) -> (&'static str, &'static str) {
             "a session layer is outside the cache",
             "Move it inside, or name its extensions with `.credential_extension::<T>()`.",
         ),
+        "unknown-header" => (
+            "the request had a header that may name a user, which `Cache-Status` and the log name",
+            "Add `.public()` or `.per_user(f)`, key it with `.key_header(name)`, or declare it a `.harmless_header(name)`.",
+        ),
         "no-user" => ("`.per_user(f)` found no user", "Put the auth layer outside the cache."),
         "predicate" => ("`.bypass_if(f)` or `.bypass_if_body(f)` picked the request", INTENDED),
         "method" => (

@@ -258,6 +258,17 @@ impl CacheBuilder {
         self
     }
 
+    /// Declares that a request header names no user and changes no response, as with one that your own
+    /// load balancer adds.
+    ///
+    /// Under a policy that is neither [`public`](crate::Policy::public) nor
+    /// [`per_user`](crate::Policy::per_user), a request with a header that the cache does not know is
+    /// not cached. It knows those that browsers, proxies, CDNs and tracers ordinarily add.
+    pub fn harmless_header(mut self, name: HeaderName) -> Self {
+        self.credentials.harmless.push(name);
+        self
+    }
+
     /// Treats a request extension as a credential, such as the user that an auth layer inserts.
     pub fn credential_extension<T: Clone + Send + Sync + 'static>(mut self) -> Self {
         self.credentials.extensions.push(ExtensionType::of::<T>());

@@ -4,6 +4,7 @@ mod builder;
 mod error;
 mod invalidate;
 mod known;
+mod layers;
 mod mode;
 mod seen;
 #[cfg_attr(not(feature = "admin"), allow(dead_code))]
@@ -18,6 +19,7 @@ use self::builder::responses::Responses;
 pub use self::error::BuildError;
 pub use self::invalidate::{Invalidate, Reach};
 pub use self::known::KnownIds;
+use self::layers::Layers;
 pub use self::mode::ModeChange;
 pub(crate) use self::seen::Seen;
 use self::tag_use::TagUse;
@@ -44,6 +46,7 @@ struct Shared {
     credentials: Credentials,
     responses: Responses,
     seen: Seen,
+    layers: Layers,
     tag_use: TagUse,
     #[cfg(feature = "macros")]
     handler_service: std::sync::OnceLock<HandlerService>,
@@ -71,6 +74,7 @@ impl Cache {
             credentials,
             responses,
             seen: Seen::default(),
+            layers: Layers::default(),
             tag_use: TagUse::default(),
             #[cfg(feature = "macros")]
             handler_service: std::sync::OnceLock::new(),
@@ -109,6 +113,10 @@ impl Cache {
     #[inline]
     pub(crate) fn responses(&self) -> &Responses {
         &self.0.responses
+    }
+
+    pub(crate) fn layers(&self) -> &Layers {
+        &self.0.layers
     }
 
     pub(crate) fn seen(&self) -> &Seen {

@@ -27,6 +27,9 @@ pub(crate) trait Value: Any + Send + Sync {
         false
     }
 
+    /// Learns that its entry lives less long than it was first meant to.
+    fn shorten(&mut self, _: &Lifetimes) {}
+
     /// Counts a decoded value's body against the budget. Returns false if there is no room.
     fn reserve(&mut self, _: &Budget) -> bool {
         true

@@ -43,6 +43,7 @@ outcomes! {
     Status = "pass" / "status",
     NoLifetime = "pass" / "no-lifetime",
     Authorized = "pass" / "authorization",
+    UnknownHeader = "pass" / "unknown-header",
     Stream = "pass" / "stream",
     TooLarge = "pass" / "too-large",
     MemoryFull = "pass" / "memory-full",

@@ -108,7 +108,7 @@ impl Engine {
         mut snapshot: PurgeSnapshot,
         lease: Option<Lease<'_>>,
     ) -> LoadResult {
-        let NewEntry { value, mut life, mut tags, variant } = new_entry;
+        let NewEntry { mut value, mut life, mut tags, variant } = new_entry;
         let now = self.clock.now();
         if load.rules.jitter && !life.is_pinned() {
             let draw = f64::from(snapshot.id as u32) / f64::from(u32::MAX);
@@ -117,7 +117,7 @@ impl Engine {
         if self.verifies(&load.rules) {
             tags.push(Tag::of_entry(load.key.base_bytes()));
         }
-        let is_outdated = snapshot.dependencies.is_outdated;
+        let (is_outdated, intended) = (snapshot.dependencies.is_outdated, life);
         std::mem::take(&mut snapshot.dependencies).apply(&mut tags, &mut life, now);
         if self.settings.replica_lag > 0 && !load.is_set {
             self.purge_log.allow_for_lag(
@@ -127,6 +127,9 @@ impl Engine {
                 snapshot.at,
                 now,
             );
+        }
+        if life != intended {
+            value.shorten(&life);
         }
         let mut entry =
             Entry::new(snapshot.id, Content::Value(value), life, now, snapshot.purge_log);

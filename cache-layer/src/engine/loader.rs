@@ -145,7 +145,6 @@ pub(crate) trait Publish: Send + Sync {
 /// Such a result, with what decides who may have it.
 pub(crate) struct Partial {
     pub(crate) value: Box<dyn Any + Send + Sync>,
-    pub(crate) tags: Vec<Tag>,
     pub(crate) variant: Option<(VaryNames, Key)>,
     /// It is only for the caller who began the load.
     pub(crate) exclusive: bool,

@@ -8,12 +8,15 @@ use tokio::time::{Instant, sleep_until};
 use super::Engine;
 use super::loader::{Load, LoadResult, LoadedEntry, Loader, Marker, Partial};
 use super::single_flight::Flight;
-use crate::core::freshness::{Decision, Demand};
+use crate::core::duration;
+use crate::core::freshness::{Decision, Demand, may_fall_back};
 use crate::core::{Content, Entry, Failure, Key, Outcome, VaryNames};
 use crate::origin::{ActiveCall, Waiters, Waiting};
 
 /// After this many flights that were of no use to it, a caller loads alone.
 const MAX_FLIGHTS: usize = 4;
+/// How often a caller who has a fallback looks whether the route's calls hang.
+const HANG_CHECK: Duration = Duration::from_millis(250);
 
 /// What the loop needs from whoever waits.
 pub(crate) trait Caller {
@@ -125,12 +128,10 @@ impl Engine {
         deadline: Option<Instant>,
     ) -> Option<LoadResult> {
         let (flight, mut streams) = (&joined.flight, caller.streams());
-        let mut deadline = deadline.filter(|_| load.demand == Demand::default());
+        let mut may_leave = load.demand == Demand::default() && load.seen.is_some();
         loop {
-            let timed_out = async move {
-                Box::pin(sleep_until(deadline?)).await;
-                Some(())
-            };
+            let out_of_patience =
+                async move { Box::pin(self.patience(load, may_leave.then_some(deadline)?)).await };
             tokio::select! {
                 biased;
                 _ = flight.result.wait() => return None,
@@ -140,16 +141,35 @@ impl Engine {
                     }
                     streams = false;
                 }
-                Some(()) = timed_out => {
+                Some(()) = out_of_patience => {
                     if let Some(old) = self.fallback(load).filter(|old| caller.accepts(old)) {
                         flight.kept.get_or_init(|| flight.waiters.join(None));
                         let old = LoadedEntry::new(old, Outcome::SoftTimeout, joined.came);
                         return Some(LoadResult::Entry(old));
                     }
-                    deadline = None;
+                    may_leave = false;
                 }
             }
         }
+    }
+
+    /// Ends when a caller should take the old entry in place of waiting on: at its soft timeout, once
+    /// the route's calls hang, or halfway to the load timeout. `None` if there is no such entry.
+    async fn patience(&self, load: &Load, soft_deadline: Option<Instant>) -> Option<()> {
+        let usual = duration(self.fallback_for(load)?.cost.into());
+        let longest = self.settings.load_timeout.map(|timeout| (timeout / 2).max(2 * usual));
+        let halfway = longest.and_then(|longest| Instant::now().checked_add(longest));
+        let deadline = soft_deadline.or(halfway);
+        while !load.route.guard.is_hung() && deadline.is_none_or(|it| Instant::now() < it) {
+            let next_look = Instant::now() + HANG_CHECK;
+            sleep_until(deadline.map_or(next_look, |deadline| deadline.min(next_look))).await;
+        }
+        Some(())
+    }
+
+    fn fallback_for(&self, load: &Load) -> Option<Arc<Entry>> {
+        let entry = self.store.peek(load.key.bytes())?;
+        (self.is_kept(&entry) && may_fall_back(&entry, self.clock.now())).then_some(entry)
     }
 
     /// Returns whether the caller has taken the flight's partial result.
@@ -157,17 +177,15 @@ impl Engine {
         let Some(partial) = joined.flight.partial.get() else { return false };
         let is_own_variant =
             |(names, key): &(_, Key)| caller.variant(names).is_none_or(|own| own == *key);
-        let is_purged = || {
-            let tags = joined.flight.waiters.dependencies.lock().with_tags(&partial.tags);
-            self.purge_log.purged_between(&tags, partial.since, joined.came)
-        };
+        // The body may have data whose tags it has yet to pass up, so any purge at all counts.
+        let may_be_purged = partial.since < joined.came;
         let may_share = || {
             caller.streams()
                 && !partial.exclusive
                 && joined.flight.ticket >= load.demand.behind
                 && partial.revision >= load.rules.revision
                 && partial.variant.as_ref().is_none_or(is_own_variant)
-                && !is_purged()
+                && !may_be_purged
         };
         (joined.leads || may_share()) && caller.stream(partial, joined.leads, load)
     }

@@ -93,6 +93,7 @@ fn check_request(request: &HeaderMap, response: &HeaderMap, length: usize) {
 fn check_verdicts(status: StatusCode, response: &HeaderMap) {
     let verdict = |headers: &HeaderMap, policy: &Policy| {
         let exchange = Exchange {
+            with_unknown_header: false,
             status,
             headers,
             ttl: None,

@@ -121,12 +121,20 @@ impl Guard {
             None => self.shared_limit.clone(),
         };
         let is_known = self.history.state(resource, call.is_stored) == KeyState::Worked;
+        let arrived = now();
         let (held, own, queued) = {
             let mut turn =
                 std::pin::pin!(maybe_done(self.queue(&limit, priority, is_known, &waiters)));
             let queued = futures_util::poll!(&mut turn).is_pending();
             (&mut turn).await;
-            let (held, own) = turn.take_output().unwrap_or(Err(Shed::Abandoned))?;
+            let turn = turn.take_output().unwrap_or(Err(Shed::Abandoned));
+            // Calls that hang keep their permits, so too few end for the breaker to count.
+            if let (Err(Shed::QueueTimeout), Some(config)) = (&turn, config)
+                && limit.is_hung(self.route)
+            {
+                self.tell_breaker(config, state, Some(arrived));
+            }
+            let (held, own) = turn?;
             (Arc::new(Held::new(Some(held))), own, queued)
         };
 
@@ -157,7 +165,39 @@ impl Guard {
             client,
             state,
             breaker,
+            began: now(),
         })
+    }
+
+    /// Whether the route's calls have stopped ending, so that a new one is not worth waiting for.
+    pub(crate) fn is_hung(&self) -> bool {
+        let own_limits = self.own_limits.lock();
+        own_limits.values().chain([&self.shared_limit]).any(|limit| limit.is_hung(self.route))
+    }
+
+    /// Tells of a success, or of the failure of a call that began at `failed`.
+    fn tell_breaker(&self, config: BreakerConfig, state: KeyState, failed: Option<Millis>) {
+        let (mut breaker, now) = (self.breaker.lock(), self.clock.now());
+        let was_open = breaker.is_open();
+        match failed {
+            Some(began) => breaker.fail(config, state, began, now),
+            None => breaker.succeed(now),
+        }
+        let (is_open, wants_check) = (breaker.is_open(), breaker.wants_check(config, now));
+        drop(breaker);
+        if wants_check {
+            self.probe_with_popular_entry();
+        }
+        let route = &*self.name;
+        match (was_open, is_open) {
+            (false, true) => {
+                tracing::warn!(route, "the origin keeps failing, so the breaker opened")
+            }
+            (true, false) => {
+                tracing::info!(route, "the origin answers again, so the breaker closed")
+            }
+            _ => {}
+        }
     }
 
     /// A permit, and a way to report on it unless it is borrowed.
@@ -206,6 +246,7 @@ pub(crate) struct Admission {
     state: KeyState,
     /// Until the breaker has been told the result.
     breaker: Option<(BreakerConfig, Role)>,
+    began: Millis,
 }
 
 impl Admission {
@@ -238,28 +279,8 @@ impl Admission {
             guard.history.record(self.resource, true);
         }
 
-        let Some((config, _)) = self.breaker.take() else { return };
-        let (mut breaker, now) = (guard.breaker.lock(), guard.clock.now());
-        let was_open = breaker.is_open();
-        if succeeded {
-            breaker.succeed(now);
-        } else {
-            breaker.fail(config, self.state, now);
-        }
-        let (is_open, wants_check) = (breaker.is_open(), breaker.wants_check(config, now));
-        drop(breaker);
-        if wants_check {
-            guard.probe_with_popular_entry();
-        }
-        let route = &*guard.name;
-        match (was_open, is_open) {
-            (false, true) => {
-                tracing::warn!(route, "the origin keeps failing, so the breaker opened")
-            }
-            (true, false) => {
-                tracing::info!(route, "the origin answers again, so the breaker closed")
-            }
-            _ => {}
+        if let Some((config, _)) = self.breaker.take() {
+            guard.tell_breaker(config, self.state, (!succeeded).then_some(self.began));
         }
     }
 }

@@ -20,11 +20,15 @@ const LONGEST_SILENCE: Millis = 30 * SECOND;
 /// An open breaker that has seen no failure for this long is only waiting for a call to probe with.
 const QUIET: Millis = 30 * SECOND;
 
-/// A probe with a key that never worked may well be one client's next bad URL. So such probes go this
-/// many times in a cooldown. On a route that has had no success, the first rounds are several in a row.
+/// A probe with a key that never worked may well be one client's next bad URL, so such probes go this
+/// many times in a cooldown.
 const UNSEEN_ROUNDS: Millis = 5;
-const UNSEEN_PROBES: usize = 6;
+/// On a route with few successes to miss, the first rounds come sooner, and are several probes in a row.
+const FIRST_ROUND: Millis = 100;
 const LONG_ROUNDS: usize = 12;
+const PROBES_IN_A_ROUND: usize = 6;
+/// A longer pause between two failures counts as this long, unless the call itself took longer.
+const LONGEST_GAP: Millis = SECOND;
 
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct BreakerConfig {
@@ -47,6 +51,9 @@ pub(super) struct Breaker {
     failures: [usize; 3],
     /// While it is open for such keys: when the next probe may go.
     open: [Option<Millis>; 3],
+    /// For how long calls have kept failing, without the time in which there were none.
+    failing_for: Millis,
+    opened_at: Millis,
     unseen_probes: usize,
     next_check: Millis,
     succeeded_at: Option<Millis>,
@@ -80,10 +87,9 @@ impl Breaker {
         let Some(next_probe) = self.open[key as usize] else { return Some(Role::Ordinary) };
         let now = Some(now()).filter(|&now| now >= next_probe)?;
         self.unseen_probes += usize::from(self.is_unproven(key));
-        let round_goes_on = self.succeeded_at.is_none()
-            && self.unseen_probes < LONG_ROUNDS * UNSEEN_PROBES
-            && !self.unseen_probes.is_multiple_of(UNSEEN_PROBES);
-        if !(self.is_unproven(key) && round_goes_on) {
+        let round_goes_on =
+            self.is_in_doubt(config, key) && !self.unseen_probes.is_multiple_of(PROBES_IN_A_ROUND);
+        if !round_goes_on {
             // From the probe's start, so that one that hangs holds up nothing.
             self.pause(config, key, now);
         }
@@ -94,8 +100,18 @@ impl Breaker {
         key == KeyState::Unseen && self.open[KeyState::Worked as usize].is_none()
     }
 
+    /// Whether a healthy origin with a flood of bad URLs would have looked the same so far.
+    fn is_in_doubt(&self, config: BreakerConfig, key: KeyState) -> bool {
+        self.is_unproven(key)
+            && self.successes < config.window as f64 / 2.0
+            && self.unseen_probes < LONG_ROUNDS * PROBES_IN_A_ROUND
+    }
+
     fn pause(&mut self, config: BreakerConfig, key: KeyState, now: Millis) {
-        let wait = config.cooldown / if self.is_unproven(key) { UNSEEN_ROUNDS } else { 1 };
+        let mut wait = config.cooldown / if self.is_unproven(key) { UNSEEN_ROUNDS } else { 1 };
+        if self.is_in_doubt(config, key) {
+            wait = wait.min(FIRST_ROUND.max((now - self.opened_at) / 2));
+        }
         self.open[key as usize] = Some(now + wait);
     }
 
@@ -110,18 +126,33 @@ impl Breaker {
         let gap = self.succeeded_at.replace(now).map_or(0.0, |at| (now - at) as f64).min(MEMORY);
         let kept = 1.0 / (1.0 + gap / MEMORY);
         (self.successes, self.span) = (self.successes * kept + 1.0, self.span * kept + gap);
-        (self.failures, self.open, self.unseen_probes, self.next_check) = Default::default();
+        (self.failures, self.open, self.failing_for, self.next_check) = Default::default();
     }
 
-    pub(super) fn fail(&mut self, config: BreakerConfig, key: KeyState, now: Millis) {
+    /// A call that began at `began` has failed.
+    pub(super) fn fail(
+        &mut self,
+        config: BreakerConfig,
+        key: KeyState,
+        began: Millis,
+        now: Millis,
+    ) {
+        let is_first = self.failures == [0; 3];
+        let gap = if is_first { now - began } else { now - self.failed_at };
+        self.failing_for += gap.min(LONGEST_GAP.max(now - began));
         self.failures[key as usize] += 1;
         self.failed_at = now;
-        let is_silent = self.silence(config, now) >= 1.0;
         // A failure counts against keys of its own kind and of every worse one.
         let mut failures = 0;
         for kind in [KeyState::Worked, KeyState::Unseen, KeyState::Failed] {
             failures += self.failures[kind as usize];
+            // Anyone can ask for new keys that fail, and a route that was idle before has shown nothing.
+            let longest = if kind == KeyState::Unseen { self.failing_for } else { Millis::MAX };
+            let is_silent = self.silence(config, now, longest) >= 1.0;
             if is_silent && failures >= config.window && self.open[kind as usize].is_none() {
+                if kind == KeyState::Unseen {
+                    (self.opened_at, self.unseen_probes) = (now, 0);
+                }
                 self.pause(config, kind, now);
             }
         }
@@ -132,17 +163,18 @@ impl Breaker {
     pub(super) fn wants_check(&mut self, config: BreakerConfig, now: Millis) -> bool {
         let wants = now >= self.next_check
             && self.failures.iter().sum::<usize>() > config.window / 4
-            && self.silence(config, now) >= 0.25;
+            && self.silence(config, now, Millis::MAX) >= 0.25;
         if wants {
             self.next_check = now + config.cooldown;
         }
         wants
     }
 
-    /// The time since the last success, as a share of what a window of them usually takes.
-    fn silence(&self, config: BreakerConfig, now: Millis) -> f64 {
+    /// The time since the last success, up to `longest`, as a share of what a window of them usually takes.
+    fn silence(&self, config: BreakerConfig, now: Millis, longest: Millis) -> f64 {
         let usual = config.window as f64 * (self.span + PRIOR) / self.successes;
-        let silence = |at| (now - at) as f64 / usual.min(LONGEST_SILENCE as f64);
+        let silence =
+            |at: Millis| (now - at).min(longest) as f64 / usual.min(LONGEST_SILENCE as f64);
         self.succeeded_at.map_or(f64::INFINITY, silence)
     }
 }
@@ -157,7 +189,7 @@ mod tests {
     fn fail(breaker: &mut Breaker, key: KeyState, times: usize, now: Millis) {
         for _ in 0..times {
             breaker.admit(CONFIG, key, || now).expect("admitted");
-            breaker.fail(CONFIG, key, now);
+            breaker.fail(CONFIG, key, now, now);
         }
     }
 
@@ -184,9 +216,9 @@ mod tests {
     fn it_waits_for_as_long_as_a_window_of_successes_takes() {
         let mut breaker = Breaker::default();
         (0..=100).for_each(|tick| breaker.succeed(tick * 100));
-        fail(&mut breaker, Unseen, 1000, 11_900);
+        (0..=19).for_each(|tick| fail(&mut breaker, Unseen, 50, 60_000 + tick * 100));
         assert!(!breaker.is_open());
-        fail(&mut breaker, Unseen, 1, 12_100);
+        fail(&mut breaker, Unseen, 1, 62_100);
         assert!(breaker.is_open());
     }
 

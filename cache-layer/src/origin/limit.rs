@@ -72,6 +72,10 @@ impl Limit {
         self.update(|state, _| state.usage())
     }
 
+    pub(super) fn is_hung(&self, route: u16) -> bool {
+        self.state.lock().is_hung(route, self.clock.seconds())
+    }
+
     pub(super) fn calls_on(&self, route: u16) -> (usize, usize) {
         self.state.lock().calls_on(route)
     }

@@ -10,6 +10,7 @@ use super::round::{CallResult, Seconds};
 /// A route is stalled when none of its calls has ended for this long, nor for twice their latency.
 pub(super) const STALL: Seconds = 1.0;
 
+const A_FEW: usize = 4;
 /// How long a route's peak demand is remembered: between one and two of these.
 const PEAK_WINDOW: Seconds = 10.0;
 
@@ -76,6 +77,8 @@ struct Route<W> {
     /// Those of `running` that have timed out.
     abandoned: usize,
     has_extra: bool,
+    /// A call has ended, so `latency` is known.
+    has_answered: bool,
     waiting: BTreeMap<Place, W>,
     progress_at: Seconds,
     latency: Seconds,
@@ -90,6 +93,7 @@ impl<W> Route<W> {
             running: 0,
             abandoned: 0,
             has_extra: false,
+            has_answered: false,
             waiting: BTreeMap::new(),
             progress_at: 0.0,
             latency: 0.0,
@@ -174,6 +178,16 @@ impl<W> Permits<W> {
     /// How many of the route's calls run, and how many wait.
     pub(super) fn calls_on(&self, route: u16) -> (usize, usize) {
         self.routes.get(&route).map_or((0, 0), |route| (route.running, route.waiting.len()))
+    }
+
+    /// Whether the route has stalled with calls that have timed out, or with more than a few. A single
+    /// slow call says nothing yet.
+    pub(super) fn is_hung(&self, route: u16, now: Seconds) -> bool {
+        self.routes.get(&route).is_some_and(|route| {
+            route.is_stalled(now)
+                && route.has_answered
+                && (route.abandoned > 0 || route.running + route.waiting.len() > A_FEW)
+        })
     }
 
     pub(super) fn set_share(&mut self, share: usize) {
@@ -315,7 +329,7 @@ impl<W> Permits<W> {
         route.has_extra &= !grant.extra;
         match result {
             CallResult::Succeeded | CallResult::Failed => {
-                route.progress_at = now;
+                (route.progress_at, route.has_answered) = (now, true);
                 route.latency = (now - grant.began).max(route.latency * 0.9);
             }
             CallResult::TimedOut => route.abandoned += 1,

@@ -44,8 +44,9 @@ impl Bodies {
 impl Policy {
     /// Declares that a `POST` to this route is a read, as for a search, GraphQL or JSON-RPC.
     ///
-    /// **A repeated `POST` then does not reach the handler.** If some of them write, pick those out
-    /// with [`bypass_if_body`](Self::bypass_if_body).
+    /// **A repeated `POST` then does not reach the handler.** A GraphQL mutation is known as a write, and
+    /// a GraphQL or JSON-RPC answer that reports an error is not stored. Pick out any other write with
+    /// [`bypass_if_body`](Self::bypass_if_body).
     ///
     /// No `POST` to the route purges its URL any more, so a write must purge by tag. One with a
     /// condition or a `Range` bypasses the cache.
@@ -73,8 +74,8 @@ impl Policy {
         self.edit(|spec| spec.bodies.max_request = bytes)
     }
 
-    /// Keeps the requests that `predicate` picks by their body out of the cache, such as GraphQL
-    /// mutations. Pick a body that you cannot parse as well. It runs on hits too.
+    /// Keeps the requests that `predicate` picks by their body out of the cache, such as JSON-RPC
+    /// methods that write. Pick a body that you cannot parse as well. It runs on hits too.
     ///
     /// A `POST` that is picked, here or by [`bypass_if`](Self::bypass_if), is a write: it skips the
     /// origin limit, and runs on if its client hangs up. So is one that is too large to be judged.
@@ -86,7 +87,7 @@ impl Policy {
     }
 
     /// Stores a response only if `predicate` accepts its head and body, whatever the request's method.
-    /// Use it where a 200 can hold an error, as in GraphQL and JSON-RPC.
+    /// Use it where a 200 can hold an error. Those of GraphQL and JSON-RPC are known without it.
     ///
     /// A response that it refuses goes to one client. The old entry stays, and those who waited share
     /// another load. It sees the body as it is stored, so after any compression inside the layer.

@@ -11,6 +11,8 @@ static FORWARDED_FOR: HeaderName = HeaderName::from_static("x-forwarded-for");
 pub(crate) struct Credentials {
     pub(crate) headers: Vec<HeaderName>,
     pub(crate) extensions: Vec<ExtensionType>,
+    /// The headers that the builder says are none.
+    pub(crate) harmless: Vec<HeaderName>,
 }
 
 impl Credentials {

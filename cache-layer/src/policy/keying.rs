@@ -68,6 +68,12 @@ impl Keying {
         self.headers.is_empty() && self.cookies.is_empty() && self.keyers.is_empty()
     }
 
+    /// Whether a request may come from a user that the key does not name.
+    #[inline]
+    pub(crate) fn may_not_know_users(&self) -> bool {
+        !matches!(self.audience, Audience::PerUser { .. }) || self.allows_anonymous
+    }
+
     /// Whether signing in is optional, and nothing identifies the request.
     pub(crate) fn takes_as_anonymous(&self, request: &Parts) -> bool {
         let Audience::PerUser { identities, .. } = &self.audience else { return false };
@@ -145,7 +151,8 @@ impl Policy {
     /// Keeps a separate entry for each user, as `user` identifies them. `None` bypasses the cache.
     ///
     /// The identity must already have been verified, by a layer outside the cache. Responses go out
-    /// marked `Cache-Control: private`. Calls add up: after `.per_user(tenant).per_user(id)`, requests
+    /// marked `Cache-Control: private`. A session's id is only what a cookie claims, so a request whose
+    /// key comes from a session layer's extension is not cached. Calls add up: after `.per_user(tenant).per_user(id)`, requests
     /// share an entry only if both agree.
     ///
     /// ```
@@ -180,11 +187,11 @@ impl Policy {
     /// and no credentials share one entry, in place of bypassing the cache.
     ///
     /// That entry goes out without `private`, so [`advertise`](Self::advertise) and a CDN work for it.
-    /// Its `Vary` names every credential header, which keeps it from those who are signed in. So
-    /// [name](crate::CacheBuilder::credential_header) any other header that a user signs in with.
+    /// Its `Vary` names every [credential header](crate::CacheBuilder::credential_header), which keeps a
+    /// CDN from giving it to those who are signed in.
     ///
-    /// A request with credentials and no user still bypasses the cache, since that is also how an auth
-    /// layer on the wrong side of it looks.
+    /// A request with no user, but with credentials or an unknown header, is not cached, since that is
+    /// also how an auth layer on the wrong side of the cache looks.
     pub fn allow_anonymous(self) -> Self {
         self.edit(|spec| spec.keying.allows_anonymous = true)
     }
@@ -192,7 +199,8 @@ impl Policy {
     /// Acts as one client's own cache instead of a shared one, around an outgoing HTTP client.
     ///
     /// `private` responses are stored and `s-maxage` is ignored. Credential headers become part of
-    /// the key, so calls made with different tokens stay apart; a request with a credential extension
+    /// the key, and under a `ttl` so does every unknown header, so that calls with different tokens stay
+    /// apart. A request with a credential extension
     /// bypasses. On a server, use [`per_user`](Self::per_user) instead.
     ///
     /// # Panics
@@ -219,7 +227,8 @@ impl Policy {
 
     /// Adds anything about the request to the key, such as its tenant.
     ///
-    /// Requests with credentials still bypass a `ttl` policy unless it is [`public`](Self::public).
+    /// Unless the policy is [`public`](Self::public), requests with credentials still bypass a `ttl`
+    /// policy. The cache cannot see which headers `part` reads, so all that it does not know join the key.
     pub fn key_by<K: Display>(self, part: impl Fn(&Parts) -> K + Send + Sync + 'static) -> Self {
         let keyer: Keyer = Arc::new(move |request, key| {
             key.display(part(request));
@@ -252,8 +261,12 @@ impl Policy {
         self.edit(|spec| spec.keying.ignore_host = true)
     }
 
-    /// Keeps these entries apart from those of another router that serves the same URLs from the same
-    /// cache. Calls add up, each narrowing the one before.
+    /// Names the router that these entries belong to. Layers and handlers with the same scope share
+    /// their entries, and no others do. Calls add up, each narrowing the one before.
+    ///
+    /// Without a scope, each layer and each `#[cached]` handler has entries of its own. Nodes know a
+    /// layer by the line of source that makes it, so a scope also lets its entries outlast an edit to
+    /// that file, under one [`version`](crate::CacheBuilder::version).
     pub fn scope(self, scope: &str) -> Self {
         self.edit(|spec| spec.keying.scopes.extend((!scope.is_empty()).then(|| scope.into())))
     }

@@ -71,7 +71,7 @@ impl Client {
     async fn send(&self, request: http::request::Builder) -> Answer {
         let (host, page) = (self.host.clone(), self.page);
         let origin = service_fn(move |request| host.clone().handle(page, request));
-        let service = self.cache.layer(self.policy.clone()).layer(origin);
+        let service = self.cache.layer(self.policy.clone().scope("shop")).layer(origin);
         let Ok(response) = service.oneshot(request.body(String::new()).unwrap()).await else {
             return Answer { status: 502, ..Answer::default() };
         };
@@ -89,7 +89,8 @@ impl Client {
                 load.iter().fold(response, |it, load| it.header(LOAD, *load)).body(body)
             }
         });
-        let service = self.cache.layer(Policy::ttl(duration(100 * TTL))).layer(handler);
+        let service =
+            self.cache.layer(Policy::ttl(duration(100 * TTL)).scope("shop")).layer(handler);
         let request = Request::get(self.page.path()).body(String::new()).unwrap();
         answer(service.oneshot(request).await.unwrap()).await
     }

@@ -2,7 +2,7 @@
 
 use http::HeaderMap;
 
-pub(super) const READ: &str = "x-read";
+pub(super) const READ: &str = "x-request-id";
 pub(super) const LOAD: &str = "x-load";
 
 pub(super) fn number<T: std::str::FromStr>(headers: &HeaderMap, name: &str) -> Option<T> {

@@ -225,7 +225,7 @@ async fn a_page_is_private_while_it_is_built_from_an_outdated_value_or_has_too_m
     assert_eq!(get(&app, "/1").await.header("cache-control"), "max-age=30");
     cache.invalidate_key("v").soft().await;
     let reply = get(&app, "/2").await;
-    assert_eq!(reply.header("cache-control"), "private, max-age=30");
+    assert_eq!(reply.header("cache-control"), "private, max-age=0");
     assert_eq!(reply.header("surrogate-key"), "", "other nodes take the entry for fresh");
 
     for (count, fits) in [(400, true), (500, false)] {

@@ -60,6 +60,8 @@ async fn the_breaker_opens_and_hits_are_still_served() {
     sleep(seconds(20)).await;
     origin.status.store(500, Relaxed);
     for id in 1..200 {
+        // It opens only once calls have kept failing for a while.
+        sleep(seconds(u64::from(id <= 3))).await;
         status(&router, Request::get(format!("/items/{id}"))).await;
     }
     assert_eq!(origin.calls.load(Relaxed), 21);

@@ -113,5 +113,5 @@ async fn anything_else_in_the_key_or_a_check_keeps_it_private() {
 async fn an_anonymous_visitors_session_is_not_shared() {
     let app = under(optional()).layer(tower_cookies::CookieManagerLayer::new());
     get(&app, "/").await.is("nobody 1", "session");
-    get_with(&app, "/", ANN).await.is("ann 2", "stored");
+    get_with(&app, "/", ANN).await.is("ann 2", "session");
 }

@@ -31,6 +31,7 @@ mod postgres;
 mod purges;
 mod release;
 mod rented;
+mod routers;
 mod runtimes;
 mod sets;
 mod shapes;

@@ -148,7 +148,7 @@ async fn a_key_that_has_worked_is_let_through_and_closes_it() {
     shop.get("/item/known").await;
     down.store(true, SeqCst);
     sleep(secs(3)).await;
-    one_by_one(&shop, 0..100).await;
+    one_by_one(&shop, 0..300).await;
     down.store(false, SeqCst);
     let mut statuses = Vec::new();
     for key in ["new", "known", "new"] {

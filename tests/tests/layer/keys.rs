@@ -45,11 +45,12 @@ async fn nested_routers_with_the_same_inner_path_do_not_collide() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_scope_or_other_keying_rules_separate_two_routers_on_one_cache() {
-    let first = Shop::slow(exact(30), |_| "first");
+async fn routers_with_one_scope_share_unless_their_keying_rules_differ() {
+    let scoped = |seconds| exact(seconds).scope("a");
+    let first = Shop::slow(scoped(30), |_| "first");
     first.top().await;
     for (policy, expected) in
-        [(exact(60), "first"), (exact(30).scope("b"), "second"), (exact(30).public(), "second")]
+        [(scoped(60), "first"), (exact(30).scope("b"), "second"), (scoped(30).public(), "second")]
     {
         assert_eq!(Shop::slow_on(first.cache.clone(), policy, |_| "second").top().await, expected);
     }
@@ -104,7 +105,7 @@ async fn a_client_cannot_fill_the_cache_or_oust_a_popular_variant_by_varying_a_h
 
 #[tokio::test(start_paused = true)]
 async fn a_response_may_stop_varying_or_vary_by_something_else() {
-    let shop = Shop::slow(exact(30), |call| {
+    let shop = Shop::slow(exact(30).public(), |call| {
         reply(200, ["vary: x-a", "vary: x-b", "vary: x-b", ""][call.number - 1], call.version())
     });
     assert_eq!(shop.ask("GET /top\nx-a: 1\nx-b: 1").await.text, "v1");
@@ -146,7 +147,7 @@ async fn route_labels_are_bounded() {
 
 #[tokio::test(start_paused = true)]
 async fn a_uri_that_a_middleware_rewrites_is_part_of_the_key() {
-    let mut shop = Shop::slow(exact(30), |call| call.request.uri.to_string());
+    let mut shop = Shop::slow(exact(30).public(), |call| call.request.uri.to_string());
     shop.app = shop.app.layer(axum::middleware::map_request(
         async |mut request: axum::extract::Request| {
             let tenant = request.headers()["x-tenant"].to_str().unwrap();

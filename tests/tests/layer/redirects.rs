@@ -32,7 +32,7 @@ async fn a_redirect_to_https_does_not_loop_behind_a_proxy() {
         "/item/café?a[]=1%\nforwarded: proto=SCHEME\nto: https://shop.test/item/caf%C3%A9?a[]=1%",
     ];
     for (case, policy) in
-        cases.into_iter().flat_map(|case| [(case, exact(60)), (case, Policy::http())])
+        cases.into_iter().flat_map(|case| [(case, exact(60).public()), (case, Policy::http())])
     {
         let shop = Shop::slow(policy, insist_on_https);
         let ask = async |scheme| shop.ask(&format!("GET {}", case.replace("SCHEME", scheme))).await;
@@ -77,7 +77,8 @@ async fn a_refresh_that_is_redirected_leaves_the_page() {
 #[tokio::test(start_paused = true)]
 async fn a_redirect_to_another_url_is_stored() {
     for to in ["/top/", "?page=1", "https://shop.test/new", "https://www.shop.test/top"] {
-        let (shop, head) = (Shop::slow(exact(60), insist_on_https), format!("GET /top\nto: {to}"));
+        let (shop, head) =
+            (Shop::slow(exact(60).public(), insist_on_https), format!("GET /top\nto: {to}"));
         assert_eq!([shop.ask(&head).await.status, shop.ask(&head).await.status], [308; 2]);
         assert_eq!(shop.calls(), 1, "{to}");
     }

@@ -21,7 +21,7 @@ fn picky(call: Call) -> Response {
 }
 
 fn policies() -> [Policy; 2] {
-    [exact(10).stale_while_revalidate(secs(300)), Policy::http().early_refresh(false)]
+    [exact(10).stale_while_revalidate(secs(300)).public(), Policy::http().early_refresh(false)]
 }
 
 #[tokio::test(start_paused = true)]
@@ -37,7 +37,8 @@ async fn a_rejected_refresh_leaves_the_stale_entry_in_place() {
                 let answers = shop.herd_on_top(20).await;
                 let is_served = |answer: &Answer| answer.is(200, "page") && answer.took.is_zero();
                 assert!(answers.iter().all(is_served), "{status} {control}");
-                assert_eq!(shop.calls(), 2);
+                // One more asks without the odd header, unless the origin has asked for a pause.
+                assert_eq!(shop.calls(), if status == 429 { 2 } else { 3 });
             }
         }
     }

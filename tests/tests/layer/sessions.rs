@@ -1,5 +1,8 @@
 //! tower-sessions and tower-cookies pass a session in an extension, and set its cookie on the way out.
 
+use axum::extract::Request;
+use axum::middleware::{Next, from_fn};
+use axum::response::Response;
 use axum::routing::get;
 use axum::{Extension, Router};
 use cache_layer::{Cache, Policy, cached};
@@ -22,6 +25,21 @@ async fn form(session: Session) -> String {
 
 async fn greeting(session: Session) -> String {
     session.get("csrf").await.unwrap().unwrap_or_else(|| "stranger".into())
+}
+
+async fn logout(session: Session) {
+    session.flush().await.unwrap();
+}
+
+#[derive(Clone)]
+struct User(String);
+
+/// An auth layer, for which a visitor with a token is signed in.
+async fn verify(session: Session, mut request: Request, next: Next) -> Response {
+    if let Some(token) = session.get("csrf").await.unwrap() {
+        request.extensions_mut().insert(User(token));
+    }
+    next.run(request).await
 }
 
 fn sessions() -> SessionManagerLayer<MemoryStore> {
@@ -88,13 +106,15 @@ async fn a_request_with_a_session_does_not_refresh_a_shared_entry() {
 async fn the_recipe_shares_public_pages_and_keeps_the_rest_apart() {
     let (cache, logs) = (with_credentials(), Logs::capture());
     let public = cache.layer(exact(60).public());
-    let personal = cache.layer(exact(60).per_user(|it| it.extensions.get::<Session>()?.id()));
+    let personal =
+        cache.layer(exact(60).per_user(|it| Some(it.extensions.get::<User>()?.0.clone())));
     let app = Router::new()
         .route("/products", get(async || fresh()).layer(public.clone()))
         .route("/mistake", get(greeting).layer(public))
-        .route("/hello", get(greeting).layer(personal))
+        .route("/hello", get(async |Extension(User(name))| name).layer(personal))
         .route("/form", get(form))
-        .layer(sessions());
+        .route("/logout", get(logout))
+        .layer((sessions(), from_fn(verify)));
 
     let (ann, bob) = (ask(&app, "GET /form").await, ask(&app, "GET /form").await);
     let products = return_to(&app, "/products", &ann).await.text;
@@ -104,9 +124,49 @@ async fn the_recipe_shares_public_pages_and_keeps_the_rest_apart() {
         let answer = return_to(&app, "/hello", visitor).await;
         assert_eq!((&answer.text, answer.cache_status().ends_with("hit")), (&visitor.text, is_hit));
     }
-    assert_eq!(ask(&app, "GET /hello").await.text, "stranger");
+    return_to(&app, "/logout", &ann).await;
+    assert_ne!(return_to(&app, "/hello", &ann).await.text, ann.text);
     assert_eq!(return_to(&app, "/mistake", &ann).await.status, 500);
     assert_eq!(logs.lines(), [""; 0]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_page_keyed_by_the_sessions_id_does_not_outlive_a_logout() {
+    for cache in [cache(), with_credentials()] {
+        let personal = cache.layer(exact(60).per_user(|it| it.extensions.get::<Session>()?.id()));
+        let app = Router::new().route("/hello", get(greeting).layer(personal));
+        let app = app.route("/form", get(form)).route("/logout", get(logout)).layer(sessions());
+        let ann = ask(&app, "GET /form").await;
+        assert_eq!(return_to(&app, "/hello", &ann).await.text, ann.text);
+        return_to(&app, "/logout", &ann).await;
+        assert_eq!(return_to(&app, "/hello", &ann).await.text, "stranger");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_handler_that_writes_to_the_session_runs_every_time() {
+    async fn count(session: Session) -> String {
+        let visits = session.get("visits").await.unwrap().unwrap_or(0) + 1;
+        session.insert("visits", visits).await.unwrap();
+        visits.to_string()
+    }
+    #[cached(ttl = "1m")]
+    async fn by_attribute(#[key] _user: Extension<u8>, #[unkeyed] session: Session) -> String {
+        count(session).await
+    }
+    for cache in [cache(), with_credentials()] {
+        let app = Router::new()
+            .route("/layer", get(count).layer(cache.layer(exact(60).per_user(|_| Some(7)))))
+            .route("/attribute", get(by_attribute))
+            .route("/form", get(form))
+            .layer((sessions(), Extension(cache), Extension(7_u8)));
+        for path in ["/layer", "/attribute"] {
+            let ann = ask(&app, "GET /form").await;
+            for visits in ["1", "2", "3"] {
+                assert_eq!(return_to(&app, path, &ann).await.text, visits, "{path}");
+            }
+        }
+    }
 }
 
 #[tokio::test(start_paused = true)]

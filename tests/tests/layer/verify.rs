@@ -253,7 +253,7 @@ async fn the_test_helper_fails_a_test_with_the_explanation() {
     let said = complaint(&shop.cache).await.unwrap();
     assert!(said.contains("a missing purge on /top") && said.contains("tagged `top`"), "{said}");
 
-    let shop = Shop::slow_on(strict(), exact(300), |call| call.header("x-user"));
+    let shop = Shop::slow_on(strict(), exact(300).public(), |call| call.header("x-user"));
     shop.ask("GET /top\nx-user: ann").await;
     shop.ask("GET /top\nx-user: bob").await;
     let said = complaint(&shop.cache).await.unwrap();

@@ -59,7 +59,7 @@ async fn the_kept_request_counts_against_the_budget() {
     let mut bytes = Vec::new();
     for policy in [exact(300), exact(300).refresh_ahead(secs(60))] {
         let shop = Shop::versioned(policy);
-        shop.ask(&format!("GET /top\nx-padding: {}", "x".repeat(10_000))).await;
+        shop.ask(&format!("GET /top\nreferer: {}", "x".repeat(10_000))).await;
         bytes.push(shop.cache.stats().bytes());
     }
     assert!(bytes[1] > bytes[0] + 10_000, "{bytes:?}");

@@ -21,6 +21,8 @@ use crate::core::Outcome;
 use crate::http::request::context::RouteContext;
 use crate::http::request::flags;
 use crate::http::request::nest::Nest;
+use crate::http::request::router::RouterId;
+use crate::http::request::session;
 use crate::http::service::bypass;
 use crate::http::service::future::{ResponseFuture, State};
 use crate::http::service::serve::serve;
@@ -68,12 +70,14 @@ impl<S> Call<S> {
 impl<S: Clone + Send + Sync + 'static> Call<S> {
     /// Extracts an argument.
     pub async fn extract<T: FromRequestParts<S>>(&mut self) -> Result<T, Response> {
+        session::decline_if_taken::<T>(&self.head);
         let result = T::from_request_parts(&mut self.head, &self.state).await;
         result.map_err(IntoResponse::into_response)
     }
 
     /// Extracts the last argument, which may take the body.
     pub async fn extract_last<T: FromRequest<S, M>, M>(self) -> Result<T, Response> {
+        session::decline_if_taken::<T>(&self.head);
         let result = T::from_request(Request::from_parts(self.head, self.body), &self.state).await;
         result.map_err(IntoResponse::into_response)
     }
@@ -119,7 +123,7 @@ impl<S: Clone + Send + Sync + 'static> Call<S> {
                     checked,
                     vetted: true,
                     unidentified: !vetting.identified && !checked,
-                    ..RouteContext::new(&cache, policy)
+                    ..RouteContext::new(&cache, policy, RouterId::of_handler::<H>())
                 };
                 let request = Request::from_parts(head, body);
                 let mut future = match vetting.key_failed {

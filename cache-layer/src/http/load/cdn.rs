@@ -3,13 +3,13 @@
 use std::collections::BTreeSet;
 use std::sync::Once;
 
-use http::{HeaderMap, HeaderName, HeaderValue};
+use http::request::Parts;
+use http::{HeaderMap, HeaderName, HeaderValue, Method, header};
 
-use super::origin_request::private;
 use crate::core::{Entry, Tag};
 use crate::engine::Engine;
-use crate::http::response::respond::Answer;
-use crate::http::rules::groups;
+use crate::http::response::respond::{self, Answer};
+use crate::http::rules::{groups, privacy};
 use crate::origin::ActiveCall;
 use crate::policy::{Spec, TagHeader};
 
@@ -72,11 +72,33 @@ fn warn_of_length(tags: usize) {
     });
 }
 
-/// Marks an answer `private` unless its entry is fresh. The CDN may already have been told of the purge
-/// that outdated it, and would keep it for a whole lifetime.
+/// Applies the request's method, conditions and range to an entry's answer, and keeps it from a CDN
+/// unless the entry is fresh. The CDN may already have been told of the purge that outdated it, and
+/// would keep it for a whole lifetime.
 #[inline]
-pub(crate) fn unless_fresh(engine: &Engine, spec: &Spec, entry: &Entry, answer: Answer) -> Answer {
+pub(crate) fn tailor(
+    engine: &Engine,
+    spec: &Spec,
+    entry: &Entry,
+    mut answer: Answer,
+    selective: Option<&Parts>,
+) -> Answer {
     let is_fresh =
         || engine.purge_log.clears(entry) && !entry.is_due() && entry.left(engine.clock.now()) > 0;
-    if spec.sends_tags() && !is_fresh() { private(answer) } else { answer }
+    if !spec.sends_tags() || is_fresh() {
+        return match selective {
+            Some(request) => respond::tailor(answer, request),
+            None => answer,
+        };
+    }
+    let headers = answer.headers_mut();
+    headers.insert(header::CACHE_CONTROL, const { HeaderValue::from_static("max-age=0") });
+    privacy::make_private(headers, &spec.targeted_fields);
+    // It is sent whole, since a 304 would renew the CDN's own copy whatever its headers say.
+    match selective {
+        Some(request) if request.method == Method::HEAD => {
+            answer.map(crate::ResponseBody::withheld)
+        }
+        _ => answer,
+    }
 }

@@ -14,6 +14,8 @@ use crate::core::{Budget, Outcome};
 pub(super) struct Collector {
     body: ResponseBody,
     cap: usize,
+    /// What its `Content-Length` says. A body of another length is broken.
+    pub(super) announced: Option<u64>,
     /// A frame that was read but not collected.
     overflow: Option<Frame<Bytes>>,
     /// When the body last gave anything. It is kept up only once it has been set.
@@ -23,7 +25,8 @@ pub(super) struct Collector {
 
 impl Collector {
     pub(super) fn new(body: ResponseBody, cap: usize, budget: &Budget) -> Self {
-        Self { body, cap, overflow: None, progressed_at: None, writer: Writer::new(budget) }
+        let writer = Writer::new(budget);
+        Self { body, cap, announced: None, overflow: None, progressed_at: None, writer }
     }
 
     /// The whole body, or why it cannot be stored. Unless the origin failed, its readers can still have
@@ -48,7 +51,11 @@ impl Collector {
             }
             self.progressed_at = self.progressed_at.map(|_| Instant::now());
         }
-        Ok(self.writer.finish())
+        let length = || self.writer.write(|state| state.collected.len() as u64);
+        match self.announced {
+            Some(announced) if announced != length() => Err(Outcome::OriginFailed),
+            _ => Ok(self.writer.finish()),
+        }
     }
 
     fn add(&self, state: &mut State, data: &mut Bytes) -> Result<(), Outcome> {

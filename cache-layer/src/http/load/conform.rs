@@ -3,7 +3,7 @@
 use http::StatusCode;
 
 use super::origin_request::OriginRequest;
-use crate::core::{Entry, Lifetimes, Tag};
+use crate::core::{Content, Entry, Lifetimes, Tag};
 use crate::http::response::cached::CachedResponse;
 use crate::policy::Template;
 
@@ -22,11 +22,14 @@ fn is_filled(template: &Template, names: &[Box<str>]) -> bool {
 }
 
 impl OriginRequest {
-    /// Shortens the entry's life to what the policy allows. Returns false if it lacks one of the
-    /// policy's tags, since it would escape that tag's purges, past and future.
+    /// Shortens the entry's life to what the policy allows. Returns false if it may be another
+    /// router's, or lacks one of the policy's tags and so would escape that tag's purges.
     pub(crate) fn conform(&self, entry: &mut Entry) -> bool {
         let Some(stored) = entry.value::<CachedResponse>() else { return true };
         let spec = self.policy.spec();
+        if !stored.router.map_or(self.trusts_unmarked, |mark| mark == self.router) {
+            return false;
+        }
         // Only the handler can fill these, so any tag of the right form will do.
         let was_applied =
             |it: &Template| is_filled(it, &stored.tags) || entry.tags.contains(&unfilled(it));
@@ -34,10 +37,16 @@ impl OriginRequest {
             return false;
         }
         if let Some(allowed) = self.allowed_life(stored.status) {
+            let stored_for = entry.life;
             entry.life.keep_within(match entry.tags.contains(&own_ttl()) {
                 true => spec.lifetimes(entry.life.fresh),
                 false => allowed,
             });
+            if let Content::Value(value) = &mut entry.content
+                && entry.life != stored_for
+            {
+                value.shorten(&entry.life);
+            }
         }
         let named = self.tags.names.as_ref().unwrap_or(&spec.tags).iter();
         let ids = self.tags.ids.iter().map(|(_, id)| *id);

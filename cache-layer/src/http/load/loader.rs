@@ -8,9 +8,9 @@ use std::time::{Duration, SystemTime};
 use bytes::Bytes;
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
-use http::header::LAST_MODIFIED;
+use http::header::{CONTENT_LENGTH, LAST_MODIFIED};
 use http::response::Parts;
-use http::{HeaderMap, Response, StatusCode};
+use http::{HeaderMap, Method, Response, StatusCode};
 use parking_lot::Mutex;
 use tokio::sync::oneshot;
 use tokio::time::{Instant, timeout_at};
@@ -22,10 +22,11 @@ use super::partial::{self, PartialResponse};
 use crate::backend::Decode;
 use crate::core::{Entry, Failure, Lifetimes, Millis, Outcome, SECOND};
 use crate::engine::{LoadContext, LoadResult, Loader, Marker, NewEntry, Partial};
+use crate::http::request::nest::Nest;
 use crate::http::request::redirect;
 use crate::http::response::cached::{CachedResponse, MAX_HEADERS};
 use crate::http::response::respond::Answer;
-use crate::http::rules::verdict::{Exchange, is_rejection, judge, may_share_failure};
+use crate::http::rules::verdict::{Exchange, is_failure, is_rejection, judge, may_share_failure};
 use crate::http::rules::{conditions, fields, vary};
 use crate::origin::ActiveCall;
 use crate::{Caching, ResponseBody};
@@ -43,6 +44,9 @@ const HANDOVER: Duration = Duration::from_millis(10);
 /// An inner layer has the key for as long as this process's router lasts. Other nodes may run another
 /// release, so they are not told.
 const NESTED: Marker = Marker::Local(30 * 24 * 3600 * SECOND);
+
+/// A handler that fails without its session is given it, uncached, for this long.
+const NEEDS_SESSION: Marker = Marker::Local(60 * SECOND);
 
 /// What only the client that began a load gets. If the origin failed, a stale entry may stand in.
 pub(crate) type LeaderResponse<E> = (Result<Answer, E>, Outcome);
@@ -65,6 +69,7 @@ impl<S: Origin<B>, B: Default + 'static> Loader for HttpLoader<S, B> {
         let (request, nest, conditional) = self.request.plain_get(stored_headers.as_ref());
         let asking = self.origin.clone().ask(self.request.with_body(request));
         let validation = stored_headers.filter(|_| conditional).map(|it| (it, self.origin.clone()));
+        let second_opinion = context.has_fallback.then(|| self.origin.clone());
         let mut reader = ResponseReader {
             request: self.request.clone(),
             leader: self.leader.take(),
@@ -84,7 +89,17 @@ impl<S: Origin<B>, B: Default + 'static> Loader for HttpLoader<S, B> {
                 (result, _) => (result, None),
             };
             match result {
-                Ok(answer) => reader.receive(answer, validated).await,
+                Ok(answer) if reader.may_need_session(&nest, answer.status()) => {
+                    LoadResult::Unshareable(Outcome::Session, NEEDS_SESSION)
+                }
+                Ok(answer) => {
+                    let status = answer.status();
+                    let result = reader.receive(answer, validated).await;
+                    match second_opinion.filter(|_| reader.may_be_withdrawn(status)) {
+                        Some(origin) => Box::pin(reader.ask_as_nobody(origin, status)).await,
+                        None => result,
+                    }
+                }
                 Err(error) => {
                     reader.tell(Outcome::OriginFailed, || Err(error));
                     failed(StatusCode::BAD_GATEWAY, None)
@@ -165,6 +180,49 @@ impl<E> ResponseReader<E> {
         self.context.previous.as_ref()?.value()
     }
 
+    /// Whether the handler may have failed only because its session was withheld.
+    fn may_need_session(&self, nest: &Nest, status: StatusCode) -> bool {
+        status == StatusCode::INTERNAL_SERVER_ERROR
+            && self.request.policy.spec().keying.audience.is_by_user()
+            && nest.has_withheld()
+            && self.previous().is_none()
+    }
+
+    /// Whether this status leaves an entry in service that the origin may now refuse to everyone.
+    fn may_be_withdrawn(&self, status: StatusCode) -> bool {
+        let request = &self.request;
+        // Without its credentials, any request would get the same.
+        let is_about_them = status == StatusCode::UNAUTHORIZED
+            && request.flags.has_credentials()
+            && request.is_open_to_credentials();
+        is_rejection(status)
+            && !is_failure(status)
+            && !is_about_them
+            && self.previous().is_some_and(|stored| !is_rejection(stored.status))
+    }
+
+    /// Finds out whether a rejection was about one client or about the page. The entry is withdrawn if a
+    /// request from nobody in particular gets it too, and otherwise renewed.
+    async fn ask_as_nobody<S: Origin<B>, B: Default + 'static>(
+        mut self,
+        origin: S,
+        rejection: StatusCode,
+    ) -> LoadResult<NewEntry> {
+        let varies = self.previous().and_then(|stored| vary::vary_names(&stored.original()));
+        let withdrawn = LoadResult::Unshareable(Outcome::Status, Marker::Shared);
+        let Some(neutral) = self.request.neutral(varies.as_ref()) else { return withdrawn };
+        let (head, ..) = neutral.plain_get(None);
+        match origin.ask(neutral.with_body(head)).await.ok() {
+            Some(answer) if answer.status() == rejection => withdrawn,
+            // The key of a closure may come from a header that is now gone.
+            Some(answer) if answer.status().is_success() && !neutral.is_keyed_by_code() => {
+                self.request = Arc::new(neutral);
+                self.receive(answer, None).await
+            }
+            _ => LoadResult::Unshareable(Outcome::Status, Marker::None),
+        }
+    }
+
     /// `validated` has the stored headers, if the answer is a 304 that renews them.
     async fn receive(
         &mut self,
@@ -194,6 +252,7 @@ impl<E> ResponseReader<E> {
             ttl: caching.ttl,
             declined: caching.declined,
             authorized: request.is_authorized(),
+            with_unknown_header: !request.is_varied_enough(&head.headers),
             with_cookies: request.flags.with_cookies && request.is_open_to_credentials(),
             displaces: self.context.displaces
                 && !self.previous().is_some_and(|stored| is_rejection(stored.status)),
@@ -229,6 +288,11 @@ impl<E> ResponseReader<E> {
         revalidated: bool,
     ) -> LoadResult<NewEntry> {
         let mut collector = Collector::new(body, self.request.max_body, &self.context.budget);
+        // An answer to `HEAD` may describe a body that it does not send.
+        let has_body =
+            self.request.head.method != Method::HEAD && head.status != StatusCode::NO_CONTENT;
+        let length = head.headers.get(CONTENT_LENGTH).filter(|_| has_body);
+        collector.announced = length.and_then(|length| fields::number(length.as_bytes()));
         let (timing, mut unpublished) = (self.timing(), true);
         let (context, request) = (&self.context, &self.request);
         let mut publish = |collector: &Collector, outcome| {
@@ -238,7 +302,7 @@ impl<E> ResponseReader<E> {
                 let variant = vary::vary_names(&head.headers);
                 context.flight.publish(Partial {
                     value: Box::new(response),
-                    tags: labels.0.clone(),
+
                     variant: variant.map(|names| (names.clone(), request.variant(&names))),
                     exclusive: life.exclusive,
                     since: context.since,

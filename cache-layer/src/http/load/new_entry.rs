@@ -4,12 +4,12 @@ use bytes::Bytes;
 use http::{Method, StatusCode, header};
 
 use super::cdn;
-use super::origin_request::{Labels, OriginRequest, privacy};
+use super::origin_request::{Labels, OriginRequest};
 use crate::core::{Lifetimes, Tag};
 use crate::engine::NewEntry;
 use crate::http::response::cached::CachedResponse;
 use crate::http::response::text;
-use crate::http::rules::{directives, vary};
+use crate::http::rules::{directives, privacy, vary};
 
 impl OriginRequest {
     pub(crate) fn not_found_tag(&self, status: StatusCode) -> Option<Tag> {
@@ -58,7 +58,7 @@ impl OriginRequest {
             None => {
                 let mut headers = headers.clone();
                 headers.extend(advertised);
-                added.extend(privacy(&headers));
+                added.extend(privacy::fields(&headers, &spec.targeted_fields));
             }
         }
 
@@ -71,12 +71,13 @@ impl OriginRequest {
             vary::vary_names(headers).map(|vary_names| (self.variant(&vary_names), vary_names));
         let personal = self.keyed
             || self.restricted
+            || !self.unknown.is_empty()
             || (self.is_open_to_credentials() && self.flags.has_credentials());
         let mut stored = CachedResponse::new(head.status, head.headers, added, body);
         stored.tags = labels.1.into();
         stored.replayable =
             (self.anonymous || !personal) && !is_head && head.status == StatusCode::OK;
-        stored.revalidated = revalidated;
+        (stored.revalidated, stored.router) = (revalidated, Some(self.router));
         NewEntry {
             value: Box::new(stored),
             life,

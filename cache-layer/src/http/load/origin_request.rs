@@ -1,5 +1,7 @@
 //! One request as a load needs it: what to send the origin, and how to tag the response.
 
+use std::num::NonZeroU32;
+
 use bytes::Bytes;
 use http::header::{self, HeaderName};
 use http::request::Parts;
@@ -10,12 +12,12 @@ use crate::core::{Key, KeyBuf, MAX_TAGS, Millis, Outcome, Tag, VaryNames, entry_
 use crate::http::request::address::Address;
 use crate::http::request::body::Replay;
 use crate::http::request::flags::{RequestFlags, SELECTORS, withhold};
-use crate::http::request::key;
 use crate::http::request::nest::Nest;
 use crate::http::request::tags::PolicyTags;
+use crate::http::request::{key, session, unknown};
 use crate::http::response::cached::MAX_HEADERS;
 use crate::http::response::respond::Answer;
-use crate::http::rules::{directives, groups, vary};
+use crate::http::rules::{directives, groups, privacy, rpc, vary};
 use crate::policy::{Audience, Credentials};
 
 /// It holds no `Cache`, so a load in the background does not keep one alive.
@@ -25,13 +27,20 @@ pub(crate) struct OriginRequest {
     /// The body of a `QUERY` or a `POST`.
     pub(crate) body: Option<Bytes>,
     pub(crate) flags: RequestFlags,
+    /// Its headers that may name a user.
+    pub(crate) unknown: Vec<HeaderName>,
     pub(crate) base: Key,
+    /// The mark of its router.
+    pub(crate) router: NonZeroU32,
+    /// A response with no such mark can be neither another router's nor, by some header, one user's.
+    pub(crate) trusts_unmarked: bool,
     pub(crate) policy: Policy,
     pub(crate) credentials: Credentials,
     pub(crate) max_body: usize,
     pub(crate) tags: PolicyTags,
     /// Other caches must not share the response.
     pub(crate) restricted: bool,
+    pub(crate) has_keyed_arguments: bool,
     /// The key has more in it than the URL.
     pub(crate) keyed: bool,
     /// Despite those two, its entry is for anyone who sends no credentials.
@@ -50,6 +59,16 @@ impl OriginRequest {
     /// Whether one of those is not a cookie.
     pub(crate) fn is_authorized(&self) -> bool {
         self.flags.authorized && self.is_open_to_credentials()
+    }
+
+    /// Whether a response varies by all of this request's unknown headers, so that they may share it.
+    pub(crate) fn is_varied_enough(&self, response: &HeaderMap) -> bool {
+        self.unknown.is_empty()
+            || unknown::unvaried(&self.unknown, vary::vary_names(response).as_ref()).is_none()
+    }
+
+    fn is_rpc(&self) -> bool {
+        rpc::is_call(&self.head.uri, &self.head.headers, self.body.as_deref())
     }
 
     /// How stale an answer the request accepts in place of an error (RFC 5861 §4).
@@ -76,9 +95,10 @@ impl OriginRequest {
         Request::from_parts(head, body.unwrap_or_default())
     }
 
-    /// Whether the policy's predicates accept the response.
+    /// Whether the response reports no error in its body, and the policy's predicates accept it.
     pub(crate) fn may_store(&self, head: &http::response::Parts, body: &[u8]) -> bool {
-        self.policy.spec().bodies.store.iter().all(|accepts| accepts(head, body))
+        !(self.is_rpc() && rpc::reports_error(body))
+            && self.policy.spec().bodies.store.iter().all(|accepts| accepts(head, body))
     }
 
     /// A request for the whole response, whoever asked first. It is conditional on `stored`, the headers
@@ -95,6 +115,8 @@ impl OriginRequest {
             SELECTORS.iter().for_each(|name| drop(headers.remove(name)));
         }
         if let Some(codings) = vary::accept_encoding(headers) {
+            // An error in the body has to be readable.
+            let codings = if self.is_rpc() { "identity" } else { codings };
             headers.insert(header::ACCEPT_ENCODING, HeaderValue::from_static(codings));
         }
         let mut conditional = false;
@@ -107,7 +129,8 @@ impl OriginRequest {
             }
         }
         let withheld =
-            withhold(&mut request, self.flags, &self.policy.spec().keying, &self.credentials);
+            withhold(&mut request, self.flags, &self.policy.spec().keying, &self.credentials)
+                .or_else(|| session::withhold(&mut request, &self.credentials));
         let nest = Nest::attach(&mut request, withheld, true);
         (request, nest, conditional)
     }
@@ -117,7 +140,7 @@ impl OriginRequest {
         let mut kept = self.clone();
         Nest::forget_withheld(&mut kept.head);
         withhold(&mut kept.head, self.flags, &self.policy.spec().keying, &self.credentials);
-        let (flags, _) = RequestFlags::of(&kept.head, &self.credentials);
+        let (flags, _) = RequestFlags::of(&kept.head, &self.credentials, false);
         if flags.authorized || (flags.with_cookies && self.is_open_to_credentials()) {
             return None;
         }
@@ -169,26 +192,39 @@ impl OriginRequest {
 
     /// Marks an answer that did not come from an entry `private`, if it is keyed by user or a CDN
     /// would miss its tags.
-    pub(crate) fn restrict(&self, answer: Answer, outcome: Outcome) -> Answer {
-        let is_private = self.restricted || self.policy.spec().sends_tags();
-        if is_private && outcome != Outcome::Nested { private(answer) } else { answer }
-    }
-}
-
-pub(crate) fn private(mut answer: Answer) -> Answer {
-    for (name, value) in privacy(answer.headers()) {
-        let _ = answer.headers_mut().try_insert(name, value);
-    }
-    answer
-}
-
-/// The headers that keep shared caches further on from storing a response with these.
-pub(crate) fn privacy(headers: &HeaderMap) -> Vec<(HeaderName, HeaderValue)> {
-    let mut fields = vec![(header::CACHE_CONTROL, directives::made_private(headers))];
-    for (name, value) in directives::OVERRIDES {
-        if headers.contains_key(&name) {
-            fields.push((name, HeaderValue::from_static(value)));
+    pub(crate) fn restrict(&self, mut answer: Answer, outcome: Outcome) -> Answer {
+        let spec = self.policy.spec();
+        if (self.restricted || spec.sends_tags()) && outcome != Outcome::Nested {
+            privacy::make_private(answer.headers_mut(), &spec.targeted_fields);
         }
+        answer
     }
-    fields
+
+    /// The same request from nobody in particular: without the headers that neither its key nor `varies`
+    /// can hold. `None` if it has no others.
+    pub(crate) fn neutral(&self, varies: Option<&VaryNames>) -> Option<Self> {
+        let keying = &self.policy.spec().keying;
+        let is_keyed = |name: &HeaderName| {
+            matches!(*name, header::HOST | header::ACCEPT_ENCODING)
+                || (self.body.is_some() && name.as_str().starts_with("content-"))
+                || unknown::names_a_site(name.as_str())
+                || keying.headers.contains(name)
+                || (name == header::COOKIE && !keying.cookies.is_empty())
+                || varies.is_some_and(|names| names.iter().any(|it| **it == *name))
+                // Nothing says which headers a closure or an extractor has read.
+                || (self.is_keyed_by_code() && !unknown::is_harmless(name.as_str()))
+        };
+        let mut neutral = self.clone();
+        for name in self.head.headers.keys().filter(|name| !is_keyed(name)) {
+            neutral.head.headers.remove(name);
+        }
+        neutral.flags = RequestFlags::of(&neutral.head, &self.credentials, false).0;
+        neutral.unknown.retain(|name| neutral.head.headers.contains_key(name));
+        (neutral.head.headers.len() < self.head.headers.len()).then_some(neutral)
+    }
+
+    pub(crate) fn is_keyed_by_code(&self) -> bool {
+        let keying = &self.policy.spec().keying;
+        self.has_keyed_arguments || !keying.keyers.is_empty() || keying.audience.is_by_user()
+    }
 }

@@ -1,6 +1,8 @@
 //! The body of a read: taking it in, hashing it for the key, and making it again for the origin.
 
 use std::any::Any;
+use std::pin::Pin;
+use std::task::{Context, Poll};
 
 use bytes::Bytes;
 use futures_util::{StreamExt, stream};
@@ -8,7 +10,7 @@ use http::header::{
     CACHE_CONTROL, CONTENT_ENCODING, CONTENT_LANGUAGE, CONTENT_LOCATION, CONTENT_TYPE,
 };
 use http::request::Parts;
-use http_body::{Body, Frame};
+use http_body::{Body, Frame, SizeHint};
 use http_body_util::combinators::UnsyncBoxBody;
 use http_body_util::{BodyExt, BodyStream, Full, StreamBody};
 use tower::BoxError;
@@ -16,6 +18,7 @@ use tower::BoxError;
 use crate::ResponseBody;
 use crate::core::{Budget, KeyBuf, digest};
 use crate::http::rules::{fields, json};
+use crate::origin::ActiveCall;
 
 pub(crate) struct RequestBody {
     pub(crate) bytes: Bytes,
@@ -88,6 +91,18 @@ impl<B: 'static> Replay<B> {
         (self.restore)(ResponseBody::full(bytes))
     }
 
+    /// The same body, for a request that is about to take a permit, so that a client who stalls holds
+    /// none. Up to `cap` it has arrived. A larger one gives the permit back when it is waited for.
+    pub(crate) async fn without_stalls(self, body: B, cap: usize, budget: &Budget) -> B
+    where
+        B: Body,
+    {
+        match self.read(body, cap, budget).await {
+            Ok(bytes) => self.body(bytes),
+            Err(body) => (self.restore)(ResponseBody::streaming(Upload((self.erase)(body)))),
+        }
+    }
+
     /// The whole body, or else one that gives all that it would have given.
     pub(crate) async fn read(self, body: B, cap: usize, budget: &Budget) -> Result<Bytes, B>
     where
@@ -120,5 +135,27 @@ impl<B: 'static> Replay<B> {
         let taken = stream::iter([Ok(Frame::data(bytes))].into_iter().chain(odd_frame));
         let whole = StreamBody::new(taken.chain(BodyStream::new(rest)));
         Err((self.restore)(ResponseBody::streaming(whole)))
+    }
+}
+
+struct Upload(ResponseBody);
+
+impl Body for Upload {
+    type Data = Bytes;
+    type Error = BoxError;
+
+    fn poll_frame(
+        mut self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+    ) -> Poll<Option<Result<Frame<Bytes>, BoxError>>> {
+        let frame = Pin::new(&mut self.0).poll_frame(cx);
+        if frame.is_pending() {
+            ActiveCall::cede();
+        }
+        frame
+    }
+
+    fn size_hint(&self) -> SizeHint {
+        self.0.size_hint()
     }
 }

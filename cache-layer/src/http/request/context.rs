@@ -6,6 +6,7 @@ use http::request::Parts;
 
 use super::body::RequestBody;
 use super::flags;
+use super::router::RouterId;
 use crate::core::Mode;
 use crate::engine::Route;
 use crate::policy::Audience;
@@ -16,6 +17,7 @@ use crate::{Cache, Policy};
 pub(crate) struct RouteContext<'a> {
     pub(crate) cache: &'a Cache,
     pub(crate) policy: &'a Policy,
+    pub(crate) router: RouterId,
     /// A further part of the key.
     pub(crate) keyed: &'a [u8],
     /// The body of a read that has one, once it has arrived.
@@ -32,10 +34,11 @@ pub(crate) struct RouteContext<'a> {
 
 impl<'a> RouteContext<'a> {
     #[inline]
-    pub(crate) fn new(cache: &'a Cache, policy: &'a Policy) -> Self {
+    pub(crate) fn new(cache: &'a Cache, policy: &'a Policy, router: RouterId) -> Self {
         Self {
             cache,
             policy,
+            router: if policy.spec().keying.scopes.is_empty() { router } else { RouterId::SCOPED },
             keyed: &[],
             body: None,
             checked: false,
@@ -60,6 +63,7 @@ impl<'a> RouteContext<'a> {
         OwnedContext {
             cache: self.cache.clone(),
             policy: self.policy.clone(),
+            router: self.router,
             keyed: self.keyed.into(),
             checked: self.checked,
             unidentified: self.unidentified,
@@ -90,6 +94,7 @@ impl<'a> RouteContext<'a> {
 pub(crate) struct OwnedContext {
     pub(crate) cache: Cache,
     pub(crate) policy: Policy,
+    router: RouterId,
     keyed: Box<[u8]>,
     checked: bool,
     unidentified: bool,
@@ -106,6 +111,7 @@ impl OwnedContext {
         to(RouteContext {
             cache: &self.cache,
             policy: &self.policy,
+            router: self.router,
             keyed: &self.keyed,
             body,
             checked: self.checked,

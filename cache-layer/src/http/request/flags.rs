@@ -4,7 +4,9 @@ use http::header::{self, COOKIE};
 use http::request::Parts;
 use http::{HeaderName, HeaderValue};
 
+use super::harmless::is_harmless;
 use super::nest::Withheld;
+
 use crate::policy::{API_KEY, Audience, Credentials, Keying};
 
 /// The headers that matter, found in one pass, which costs less than a lookup for each.
@@ -20,6 +22,8 @@ pub(crate) struct RequestFlags {
     pub(crate) directives: bool,
     pub(crate) upgrade: bool,
     pub(crate) several_hosts: bool,
+    /// It has a header that is not on the list of harmless ones, if that was asked.
+    pub(crate) unlisted: bool,
 }
 
 impl RequestFlags {
@@ -28,6 +32,7 @@ impl RequestFlags {
     pub(crate) fn of<'a>(
         request: &'a Parts,
         credentials: &Credentials,
+        is_wary: bool,
     ) -> (Self, Option<&'a HeaderValue>) {
         let (mut flags, mut host) = (Self::default(), None);
         for (name, value) in &request.headers {
@@ -52,6 +57,8 @@ impl RequestFlags {
                 flags.upgrade |= value != "h2c";
             } else if *name == API_KEY {
                 flags.authorized = true;
+            } else if is_wary {
+                flags.unlisted |= !is_harmless(name.as_str());
             }
         }
         flags.authorized |=

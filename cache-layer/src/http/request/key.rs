@@ -1,4 +1,4 @@
-//! A request's key: the policy's fingerprint, the host, the path and query, what the policy adds, and
+//! A request's key: the policy's fingerprint and the router, the host, the path and query, what the policy adds, and
 //! then the variant. A read with a body has that body's hash in front.
 
 use http::header::HOST;
@@ -6,11 +6,12 @@ use http::request::Parts;
 use http::uri::Scheme;
 use http::{HeaderValue, Version};
 
+use super::context::RouteContext;
 use super::flags::{RequestFlags, cookies};
 use super::target;
 use crate::core::{KeyBuf, VaryNames};
 use crate::http::rules::{fields, vary};
-use crate::policy::{Audience, Credentials, Keying, Spec};
+use crate::policy::{Audience, Credentials, Keying};
 
 /// The length of the field that `write_url` begins with.
 #[cfg(feature = "admin")]
@@ -22,7 +23,7 @@ pub(crate) fn write_url(
     key: &mut KeyBuf,
     request: &Parts,
     (flags, host): (RequestFlags, Option<&HeaderValue>),
-    spec: &Spec,
+    context: &RouteContext<'_>,
     depth: u8,
 ) {
     let uri = target::original(request);
@@ -42,7 +43,8 @@ pub(crate) fn write_url(
     let (sent, seen) = (target::path_and_query(uri), target::path_and_query(&request.uri));
     let rewritten = !std::ptr::eq(sent, seen) && sent != seen;
 
-    let [a, b, c, d, e, f, g, h] = *spec.fingerprint();
+    let rules = u64::from_le_bytes(*context.policy.spec().fingerprint()) ^ context.router.in_key;
+    let [a, b, c, d, e, f, g, h] = rules.to_le_bytes();
     key.field(&[
         a,
         b,

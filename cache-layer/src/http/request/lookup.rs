@@ -2,13 +2,13 @@
 
 use std::sync::Arc;
 
-use http::Method;
 use http::request::Parts;
+use http::{HeaderName, Method};
 
 use super::context::RouteContext;
 use super::flags::RequestFlags;
 use super::nest::Nest;
-use super::{key, target};
+use super::{key, target, unknown};
 use crate::core::freshness::{Decision, Demand};
 use crate::core::{Content, Entry, KeyBuf, Outcome};
 use crate::http::rules::directives::Directives;
@@ -22,6 +22,8 @@ pub(crate) struct Lookup {
     pub(crate) only_if_cached: bool,
     /// It has no user and no credentials, on a route where signing in is optional.
     pub(crate) is_anonymous: bool,
+    /// Its headers that may name a user. It shares only responses that vary by them all.
+    pub(crate) unknown: Vec<HeaderName>,
     pub(crate) key: KeyBuf,
     /// The length of the key without its variant.
     pub(crate) base: usize,
@@ -47,14 +49,17 @@ impl Lookup {
         if keying.tidies() {
             target::tidy(request, keying);
         }
-        let (flags, host) = RequestFlags::of(request, credentials);
+        // A `ttl` policy overrides the response's headers, so they cannot say that it is personal.
+        let is_wary = spec.ttl.is_some() && (keying.may_not_know_users() || context.unidentified);
+        let is_wary = is_wary && !matches!(keying.audience, Audience::Public);
+        let (flags, host) = RequestFlags::of(request, credentials, is_wary);
         self.flags = flags;
-        let is_wary = spec.ttl.is_some() && matches!(keying.audience, Audience::Anonymous);
+        let is_unkeyed = is_wary && matches!(keying.audience, Audience::Anonymous);
         match () {
             () if flags.upgrade => return Err(Outcome::Upgrade),
             () if has_body && context.body.is_none() => return Err(Outcome::RequestBody),
             () if spec.bypass.iter().any(|picks| picks(request)) => return Err(Outcome::Predicate),
-            () if is_wary && flags.has_credentials() => return Err(Outcome::Credentials),
+            () if is_unkeyed && flags.has_credentials() => return Err(Outcome::Credentials),
             () if flags.precondition => return Err(Outcome::Precondition),
             // On a `POST` a condition gives 412, not 304, and a range means nothing.
             () if flags.selective && request.method == Method::POST => {
@@ -70,7 +75,7 @@ impl Lookup {
             (self.demand, self.only_if_cached) = (directives.demand(), directives.only_if_cached);
         }
 
-        key::write_url(&mut self.key, request, (flags, host), spec, depth);
+        key::write_url(&mut self.key, request, (flags, host), context, depth);
         if !keying.is_by_url() && !key::write_extras(&mut self.key, request, keying, credentials) {
             if flags.has_credentials() || !keying.takes_as_anonymous(request) {
                 return Err(Outcome::NoUser);
@@ -84,8 +89,43 @@ impl Lookup {
                 self.mark_anonymous();
             }
         }
+        if flags.unlisted {
+            self.heed_unlisted(context, request);
+        }
         self.base = self.key.bytes().len();
         Ok(())
+    }
+
+    #[cold]
+    fn heed_unlisted(&mut self, context: &RouteContext<'_>, request: &Parts) {
+        let keying = &context.policy.spec().keying;
+        if matches!(keying.audience, Audience::PerUser { .. }) && !self.is_anonymous {
+            return;
+        }
+        if !keying.ignore_host {
+            unknown::write_site(&mut self.key, &request.headers);
+        }
+        let names = unknown::find(&request.headers, keying, context.cache.credentials());
+        // A client's tokens are its own, and a closure may have been given to key these very headers.
+        if matches!(keying.audience, Audience::Client) || !keying.keyers.is_empty() {
+            unknown::write(&mut self.key, &request.headers, names);
+        } else {
+            self.unknown = names;
+        }
+    }
+
+    /// Whether the store shows that this URL's responses ignore one of the request's unknown headers.
+    #[cold]
+    pub(crate) fn is_unvaried(&self, context: &RouteContext<'_>) -> bool {
+        let base = context.cache.engine().store.peek(&self.key.bytes()[..self.base]);
+        let is_ignored = |entry: &Entry| match &entry.content {
+            Content::Varies(names, _) => unknown::unvaried(&self.unknown, Some(names)).is_some(),
+            content => matches!(content, Content::Value(_)),
+        };
+        base.as_deref()
+            .into_iter()
+            .chain(self.seen.as_deref().filter(|_| base.is_none()))
+            .any(is_ignored)
     }
 
     /// Its entry is public, so it is kept apart from any that a request with credentials could load.

@@ -70,6 +70,10 @@ impl Nest {
         }
     }
 
+    pub(crate) fn has_withheld(&self) -> bool {
+        self.0.withheld.is_some()
+    }
+
     pub(crate) fn is_claimed(&self) -> bool {
         self.0.claimed.load(Relaxed)
     }

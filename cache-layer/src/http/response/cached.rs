@@ -1,17 +1,18 @@
 //! A response as an entry holds it: its headers packed, and its body shared by every hit.
 
+use std::num::NonZeroU32;
 use std::sync::OnceLock;
 
 use bytes::Bytes;
-use http::header::{AGE, CACHE_STATUS, CONTENT_LENGTH, ETAG, LAST_MODIFIED};
+use http::header::{AGE, CACHE_CONTROL, CACHE_STATUS, CONTENT_LENGTH, ETAG, LAST_MODIFIED};
 use http::response::Parts;
 use http::{HeaderMap, HeaderName, HeaderValue, Response, StatusCode};
 use serde::{Deserialize, Serialize};
 
 use super::packed::PackedFields;
 use super::text;
-use crate::core::{Budget, Value};
-use crate::http::rules::fields;
+use crate::core::{Budget, Lifetimes, Value};
+use crate::http::rules::{directives, fields};
 
 /// A response with more headers is not stored, which keeps every header map far below its limit.
 pub(crate) const MAX_HEADERS: usize = 1024;
@@ -39,6 +40,8 @@ pub(crate) struct CachedResponse {
     pub(crate) tags: Box<[Box<str>]>,
     /// Anyone may ask for its URL and get this, so a warm-up may remember it.
     pub(crate) replayable: bool,
+    /// The mark of the router that stored it. Responses of the first two releases have none.
+    pub(crate) router: Option<NonZeroU32>,
     /// The origin answered 304 to the load that made it.
     pub(crate) revalidated: bool,
 }
@@ -70,8 +73,8 @@ impl CachedResponse {
     }
 
     fn of(status: StatusCode, fields: PackedFields, kept: (u16, u16), body: Bytes) -> Self {
-        let (prepared, tags) = Default::default();
-        Self { status, fields, kept, prepared, body, tags, replayable: false, revalidated: false }
+        let (prepared, tags, replayable, router, revalidated) = Default::default();
+        Self { status, fields, kept, prepared, body, tags, replayable, router, revalidated }
     }
 
     /// The head of a hit, which shares nothing with any other: `Age` first, `Cache-Status`, the origin's
@@ -133,11 +136,13 @@ impl CachedResponse {
         let fields = PackedFields::new(&Vec::from_iter(all.iter().map(|it| (&it.0, &it.1))));
         let status = StatusCode::from_u16(head.status).ok()?;
         let stored = Self::of(status, fields, head.kept, Bytes::copy_from_slice(body));
-        Some(Box::new(Self {
-            tags: head.tags.into_iter().map(Box::from).collect(),
-            replayable: head.replayable,
-            ..stored
-        }))
+        let (replayable, router) = match head.source {
+            Source::Personal => (false, None),
+            Source::Replayable => (true, None),
+            Source::Router { mark, replayable } => (replayable, Some(mark)),
+        };
+        let tags = head.tags.into_iter().map(Box::from).collect();
+        Some(Box::new(Self { tags, replayable, router, ..stored }))
     }
 }
 
@@ -163,7 +168,15 @@ struct Head<'a> {
     fields: Vec<(&'a [u8], &'a [u8])>,
     kept: (u16, u16),
     tags: Vec<&'a str>,
-    replayable: bool,
+    source: Source,
+}
+
+/// The first two variants have the bytes of the `bool` that earlier entries have in this place.
+#[derive(Serialize, Deserialize)]
+enum Source {
+    Personal,
+    Replayable,
+    Router { mark: NonZeroU32, replayable: bool },
 }
 
 impl Value for CachedResponse {
@@ -188,10 +201,31 @@ impl Value for CachedResponse {
             fields: self.fields.iter().collect(),
             kept: self.kept,
             tags: self.tags.iter().map(|tag| &**tag).collect(),
-            replayable: self.replayable,
+            source: match (self.router, self.replayable) {
+                (Some(mark), replayable) => Source::Router { mark, replayable },
+                (None, true) => Source::Replayable,
+                (None, false) => Source::Personal,
+            },
         };
         out.extend(postcard::to_allocvec(&head).unwrap_or_default());
         out.extend_from_slice(&self.body);
+    }
+
+    /// Rewrites the lifetimes that the cache advertises, which it does only if the origin names none.
+    fn shorten(&mut self, life: &Lifetimes) {
+        let name = CACHE_CONTROL.as_str().as_bytes();
+        let Some((index, (_, old))) = self.fields.iter().enumerate().find(|(_, it)| it.0 == name)
+        else {
+            return;
+        };
+        let (privacy, lifetimes) = old.split_at(if old.starts_with(b"private, ") { 9 } else { 0 });
+        let is_advertised = index >= self.kept.1.into() && lifetimes.starts_with(b"max-age=");
+        let new = directives::advertisement(life).filter(|_| is_advertised);
+        if let Some(Ok(new)) = new.map(|new| [privacy, new.as_bytes()].concat().try_into()) {
+            let mut all = Vec::from_iter(self.fields.unpack());
+            all[index].1 = new;
+            self.fields = PackedFields::new(&Vec::from_iter(all.iter().map(|it| (&it.0, &it.1))));
+        }
     }
 
     fn reserve(&mut self, budget: &Budget) -> bool {

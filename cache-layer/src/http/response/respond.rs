@@ -10,6 +10,7 @@ use super::text;
 use crate::ResponseBody;
 use crate::core::{Entry, Failure, Millis, Outcome, SECOND};
 use crate::http::rules::conditions::{Selection, select};
+use crate::http::rules::privacy;
 
 /// What this cache calls itself in `Cache-Status`.
 pub(super) const NAME: &str = "cache-layer";
@@ -152,6 +153,7 @@ pub(crate) fn tailor(mut answer: Answer, request: &Parts) -> Answer {
             describe("*".into(), 0);
             // Its lifetime is the whole response's, and a cache further on must not keep this instead.
             remove(headers, [header::CACHE_CONTROL, header::EXPIRES, header::CONTENT_ENCODING]);
+            let is_targeted = |name: &&HeaderName| privacy::refusal(name, &[]).is_some();
             let targeted = Vec::from_iter(headers.keys().filter(is_targeted).cloned());
             remove(headers, targeted);
             (StatusCode::RANGE_NOT_SATISFIABLE, Default::default())
@@ -171,11 +173,6 @@ pub(crate) fn tailor(mut answer: Answer, request: &Parts) -> Answer {
     };
     *answer.status_mut() = status;
     answer.map(|_| ResponseBody::full(body))
-}
-
-/// Whether a field stands in for `Cache-Control`, going by the names that CDNs use (RFC 9213).
-fn is_targeted(name: &&HeaderName) -> bool {
-    name.as_str().ends_with("-cache-control") || matches!(name.as_str(), "surrogate-control")
 }
 
 fn remove(headers: &mut HeaderMap, names: impl IntoIterator<Item = HeaderName>) {

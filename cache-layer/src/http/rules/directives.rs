@@ -9,13 +9,6 @@ use super::fields;
 use crate::core::freshness::Demand;
 use crate::core::{FOREVER, Lifetimes, Millis, SECOND};
 
-/// The fields that a CDN obeys in place of `Cache-Control`, each with what keeps it from storing.
-pub(crate) const OVERRIDES: [(HeaderName, &str); 3] = [
-    (HeaderName::from_static("cdn-cache-control"), "private"),
-    (HeaderName::from_static("cloudflare-cdn-cache-control"), "private"),
-    (HeaderName::from_static("surrogate-control"), "no-store"),
-];
-
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(crate) struct Directives {
     pub(crate) no_store: bool,

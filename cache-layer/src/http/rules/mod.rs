@@ -6,6 +6,8 @@ pub(super) mod fields;
 mod freshness;
 pub(super) mod groups;
 pub(super) mod json;
+pub(super) mod privacy;
+pub(super) mod rpc;
 pub(super) mod vary;
 pub(super) mod verdict;
 

@@ -21,6 +21,8 @@ pub(crate) struct Exchange<'a> {
     pub(crate) declined: bool,
     /// The origin saw a credential, other than a cookie, that is not in the key.
     pub(crate) authorized: bool,
+    /// The origin saw a header that may name a user, and the response does not vary by it.
+    pub(crate) with_unknown_header: bool,
     /// The origin saw cookies that are not in the key.
     pub(crate) with_cookies: bool,
     /// Storing it could displace a response that may still be served, and is no rejection.
@@ -52,7 +54,7 @@ pub(crate) fn judge(exchange: &Exchange<'_>, spec: &Spec) -> LoadResult<Lifetime
     };
     // §3.5.
     let invited = directives.public || directives.must_revalidate || directives.s_maxage.is_some();
-    let personal = exchange.authorized && !invited;
+    let personal = (exchange.authorized && !invited) || exchange.with_unknown_header;
     let rejected = is_rejection(exchange.status);
     // An error is stored only for a lifetime of its own, and a rejection only where nothing is lost.
     let lasts = !personal && life.is_ok_and(|life| life.fresh > 0);
@@ -63,16 +65,22 @@ pub(crate) fn judge(exchange: &Exchange<'_>, spec: &Spec) -> LoadResult<Lifetime
             detail: None,
         });
     }
-    // What an authorized request got says nothing of what others would.
-    let for_authorized = Marker::Partial(Outcome::Authorized);
+    // What such a request got says nothing of what others would.
+    let for_its_kind = match exchange.with_unknown_header {
+        true => Some(Outcome::UnknownHeader),
+        false => exchange.authorized.then_some(Outcome::Authorized),
+    };
     match life {
         _ if rejected && !is_kept => {
             LoadResult::Unshareable(life.err().unwrap_or(Outcome::Status), Marker::None)
         }
-        Ok(_) if personal => LoadResult::Unshareable(Outcome::Authorized, for_authorized),
+        Ok(_) if personal && let Some(why) = for_its_kind => {
+            LoadResult::Unshareable(why, Marker::Partial(why))
+        }
         Ok(life) => LoadResult::Entry(life),
-        Err(why) if exchange.authorized => LoadResult::Unshareable(why, for_authorized),
-        Err(why) => LoadResult::Unshareable(why, Marker::Shared),
+        Err(why) => {
+            LoadResult::Unshareable(why, for_its_kind.map_or(Marker::Shared, Marker::Partial))
+        }
     }
 }
 
@@ -80,6 +88,7 @@ pub(crate) fn judge(exchange: &Exchange<'_>, spec: &Spec) -> LoadResult<Lifetime
 pub(crate) fn may_share_failure(exchange: &Exchange<'_>, spec: &Spec) -> bool {
     !exchange.authorized
         && !exchange.with_cookies
+        && !exchange.with_unknown_header
         && vary::vary_names(exchange.headers).is_none()
         && objection(exchange, &directives(exchange, spec), spec).is_none()
 }

@@ -2,28 +2,30 @@
 
 use std::sync::Arc;
 
+use futures_util::TryFutureExt;
 use futures_util::future::BoxFuture;
 use http::request::Parts;
-use http::{Method, Request};
+use http::{HeaderName, Method, Request};
+use http_body::Body;
 use tokio::time::Instant;
 
 use super::write;
 use crate::core::{Failure, Mode, Outcome};
 use crate::engine::{OutcomeGuard, Route};
 use crate::http::load::origin::Origin;
-use crate::http::load::origin_request;
+use crate::http::request::body::Replay;
 use crate::http::request::context::RouteContext;
 use crate::http::request::flags::{RequestFlags, withhold};
 use crate::http::request::nest::{KeepsUrl, Nest};
-use crate::http::request::target;
+use crate::http::request::{target, unknown};
 use crate::http::response::respond::{self, Answer, Status};
 use crate::http::response::{outcome, own};
-use crate::http::rules::verdict;
+use crate::http::rules::{privacy, verdict};
 use crate::origin::{ActiveCall, Call, Priority};
 use crate::{Cache, Policy};
 
 #[inline(never)]
-pub(crate) fn bypass<S: Origin<B>, B: Send + 'static>(
+pub(crate) fn bypass<S: Origin<B>, B: Body + Send + 'static>(
     context: RouteContext<'_>,
     request: Request<B>,
     why: Outcome,
@@ -34,9 +36,26 @@ pub(crate) fn bypass<S: Origin<B>, B: Send + 'static>(
     in_mode(context, Request::from_parts(head, body), why, mode, origin).0
 }
 
+/// A request with headers that may name a user, for a URL whose responses do not vary by them.
+#[inline(never)]
+pub(super) fn unknown<S: Origin<B>, B: Body + Send + 'static>(
+    context: RouteContext<'_>,
+    request: Request<B>,
+    names: Vec<HeaderName>,
+    origin: S,
+) -> BoxFuture<'static, Result<Answer, S::Failure>> {
+    let (head, body) = request.into_parts();
+    let (cache, route) = (context.cache.clone(), context.route(&head));
+    let passing = bypass(context, Request::from_parts(head, body), Outcome::UnknownHeader, origin);
+    Box::pin(passing.map_ok(move |mut answer| {
+        unknown::explain(&cache, &route.name, &names, answer.headers_mut());
+        answer
+    }))
+}
+
 /// A request whose route is off. Its body is not looked at, so it is a write if it could be one.
 #[inline(never)]
-pub(super) fn off<S: Origin<B>, B: Send + 'static>(
+pub(super) fn off<S: Origin<B>, B: Body + Send + 'static>(
     context: RouteContext<'_>,
     request: Request<B>,
     origin: S,
@@ -56,7 +75,7 @@ pub(super) fn off<S: Origin<B>, B: Send + 'static>(
 
 /// Unless the route is on, the request and its answer are left as they are. Only a write's purges
 /// remain, and the mark that keeps an answer out of a CDN.
-pub(super) fn in_mode<S: Origin<B>, B: Send + 'static>(
+pub(super) fn in_mode<S: Origin<B>, B: Body + Send + 'static>(
     context: RouteContext<'_>,
     request: Request<B>,
     why: Outcome,
@@ -109,8 +128,14 @@ pub(super) fn in_mode<S: Origin<B>, B: Send + 'static>(
             Status::of(why, Some(if why == Outcome::Method { "method" } else { "bypass" }));
         let began = is_predicted_bypass.then(Instant::now);
         let result = match written {
-            Some(address) => Ok(write::send(&cache, address, request, origin).await),
-            None if is_guarded => read(&cache, &policy, &recorder.route, request, origin).await,
+            Some(address) => Ok(write::send(&cache, &policy, address, request, origin).await),
+            None if is_guarded => {
+                let request = match Replay::find().filter(|_| !request.body().is_end_stream()) {
+                    Some(replay) => Box::pin(take_in(&cache, replay, request)).await,
+                    None => request,
+                };
+                read(&cache, &policy, &recorder.route, request, origin).await
+            }
             None => Ok(origin.ask(request).await),
         };
         let result = match result {
@@ -130,12 +155,23 @@ pub(super) fn in_mode<S: Origin<B>, B: Send + 'static>(
             warn_of_credentials(&recorder.route);
         }
         let counted = if nest.is_claimed() { Outcome::Nested } else { why };
-        let answer = outcome::note(cache.engine(), counted, result?);
-        let is_private = restricted && !nest.is_claimed();
-        let answer = if is_private { origin_request::private(answer) } else { answer };
+        let mut answer = outcome::note(cache.engine(), counted, result?);
+        if restricted && !nest.is_claimed() {
+            privacy::make_private(answer.headers_mut(), &policy.spec().targeted_fields);
+        }
         Ok(if is_on { status.mark(answer) } else { answer })
     });
     (future, attached)
+}
+
+async fn take_in<B: Body + 'static>(
+    cache: &Cache,
+    replay: Replay<B>,
+    request: Request<B>,
+) -> Request<B> {
+    let (engine, (head, body)) = (cache.engine(), request.into_parts());
+    let body = replay.without_stalls(body, engine.settings.max_body, &engine.store.bodies).await;
+    Request::from_parts(head, body)
 }
 
 pub(crate) fn withhold_for(
@@ -143,7 +179,7 @@ pub(crate) fn withhold_for(
     policy: &Policy,
     request: &mut Parts,
 ) -> Option<Box<crate::http::request::nest::Withheld>> {
-    let (flags, _) = RequestFlags::of(request, cache.credentials());
+    let (flags, _) = RequestFlags::of(request, cache.credentials(), false);
     withhold(request, flags, &policy.spec().keying, cache.credentials())
 }
 

@@ -1,5 +1,6 @@
 //! The tower `Layer` and its service.
 
+use std::panic::Location;
 use std::sync::Arc;
 use std::task::{Context, Poll};
 
@@ -13,6 +14,7 @@ use super::future::ResponseFuture;
 use super::reload::PoliciesHandle;
 use super::serve::serve;
 use crate::http::request::context::RouteContext;
+use crate::http::request::router::RouterId;
 use crate::{Cache, Policy, ResponseBody};
 
 /// # Responses
@@ -35,6 +37,10 @@ impl Cache {
     ///
     /// # Keys
     ///
+    /// Each layer has entries of its own, so two routers on one cache never answer for each other. Make
+    /// the layer once, and not for each connection. Layers share entries only under one
+    /// [`scope`](Policy::scope).
+    ///
     /// Where a router or a middleware has rewritten the URI, both forms are in the key, and so is the
     /// authority of an HTTP/2 request. Tag templates see path parameters only if the layer is inside an
     /// axum router, as with `route_layer`.
@@ -56,9 +62,10 @@ impl Cache {
     ///   stand in for it, and is still stored if it ends within the load timeout.
     /// - An unshareable response to a request with a credential other than a cookie may be about that
     ///   user alone. The entry stays, and waiters without such a credential share another load.
-    /// - A 4xx other than 404 and 410 never replaces an entry that may still be served. After four such
-    ///   loads, each waiter calls the handler itself. After a 429, waiters with no stale entry share one
-    ///   more load.
+    /// - A 4xx other than 404 and 410 may be about one client. If an entry could still be served, the
+    ///   handler is asked once more without that client's headers, and the entry is withdrawn only if
+    ///   the status is the same. After four such loads, each waiter calls the handler itself. After a
+    ///   429, waiters with no stale entry share one more load.
     /// - A failure that may be personal, because of its headers or its request's credentials, reaches
     ///   waiters as a bare status. So does a failure on another node.
     ///
@@ -68,7 +75,8 @@ impl Cache {
     /// is purged at once, and again when it ends. It is cancelled after a minute, or if 10,000 such
     /// writes are running already.
     ///
-    /// It also purges the tags of a [`Purging`](crate::Purging) that it returns. If it answers 201 or
+    /// A write that answers 5xx may have committed first, so it purges its URL too, except under
+    /// [`Policy::http`]. It also purges the tags of a [`Purging`](crate::Purging) that it returns. If it answers 201 or
     /// 303, it purges every 404 and 410 that a `ttl` or `pinned` policy has stored.
     ///
     /// # Nested layers
@@ -77,6 +85,7 @@ impl Cache {
     /// effects. Its `sort_query` and `ignore_query` change the query that the inner one sees. And its
     /// guard can queue or refuse the first request for a URL, and any request that bypasses the outer
     /// policy.
+    #[track_caller]
     pub fn layer(&self, policy: Policy) -> CacheLayer {
         self.tag_use().learn(policy.spec());
         CacheLayer::new(self, Choice::One(policy))
@@ -99,8 +108,9 @@ impl Cache {
     ///     .layer(cache.layer_from(Policies::from_file("policies.toml")?));
     /// # Ok::<(), Box<dyn std::error::Error>>(())
     /// ```
+    #[track_caller]
     pub fn layer_from(&self, policies: crate::Policies) -> CacheLayer {
-        CacheLayer::new(self, Choice::Table(Box::new(policies)))
+        CacheLayer::new(self, Choice::Table(Arc::new(policies)))
     }
 
     /// Like [`layer_from`](Self::layer_from), with a handle that replaces the policies while it runs.
@@ -114,6 +124,7 @@ impl Cache {
     /// let app: Router = Router::new().route("/products/{id}", get(product)).layer(layer);
     /// # Ok::<(), Box<dyn std::error::Error>>(())
     /// ```
+    #[track_caller]
     pub fn reloadable_layer(&self, policies: crate::Policies) -> (CacheLayer, PoliciesHandle) {
         let handle = PoliciesHandle::new(self, policies);
         (CacheLayer::new(self, Choice::Reloadable(handle.clone())), handle)
@@ -121,8 +132,22 @@ impl Cache {
 }
 
 /// The layer that [`Cache::layer`] makes.
-#[derive(Clone, Debug)]
+#[derive(Debug)]
 pub struct CacheLayer(Arc<Shared>);
+
+/// A clone that is made in the file which made the layer may be for another router, so it has entries of
+/// its own. Those that axum and tower make are the same layer.
+impl Clone for CacheLayer {
+    #[track_caller]
+    fn clone(&self) -> Self {
+        let (Shared { cache, choice, router, file }, site) = (&*self.0, Location::caller());
+        if site.file() != *file {
+            return Self(self.0.clone());
+        }
+        let (router, choice) = (router.of_clone(cache, site), choice.clone());
+        Self(Arc::new(Shared { cache: cache.clone(), choice, router, file }))
+    }
+}
 
 /// axum clones the service for every request, so this keeps clear of its count's cache line.
 #[derive(Debug)]
@@ -130,20 +155,26 @@ pub struct CacheLayer(Arc<Shared>);
 struct Shared {
     cache: Cache,
     choice: Choice,
+    router: RouterId,
+    /// The source file that made it.
+    file: &'static str,
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 enum Choice {
     One(Policy),
     #[cfg(feature = "toml")]
-    Table(Box<crate::Policies>),
+    Table(Arc<crate::Policies>),
     #[cfg(feature = "toml")]
     Reloadable(PoliciesHandle),
 }
 
 impl CacheLayer {
+    #[track_caller]
     fn new(cache: &Cache, choice: Choice) -> Self {
-        Self(Arc::new(Shared { cache: cache.clone(), choice }))
+        let site = Location::caller();
+        let (router, file) = (RouterId::of_layer(cache, site), site.file());
+        Self(Arc::new(Shared { cache: cache.clone(), choice, router, file }))
     }
 }
 
@@ -151,7 +182,7 @@ impl<S> Layer<S> for CacheLayer {
     type Service = CacheService<S>;
 
     fn layer(&self, inner: S) -> CacheService<S> {
-        CacheService { inner, layer: self.clone() }
+        CacheService { inner, layer: self.0.clone() }
     }
 }
 
@@ -163,7 +194,7 @@ impl<S> Layer<S> for CacheLayer {
 #[derive(Clone, Debug)]
 pub struct CacheService<S> {
     inner: S,
-    layer: CacheLayer,
+    layer: Arc<Shared>,
 }
 
 impl<S, ReqBody, ResBody> Service<Request<ReqBody>> for CacheService<S>
@@ -186,16 +217,18 @@ where
 
     #[inline]
     fn call(&mut self, request: Request<ReqBody>) -> Self::Future {
-        let Shared { cache, choice } = &*self.layer.0;
+        let &Shared { ref cache, ref choice, router, .. } = &*self.layer;
         let mut future = match choice {
             Choice::One(policy) => {
-                serve(RouteContext::new(cache, policy), request, || self.inner.clone())
+                serve(RouteContext::new(cache, policy, router), request, || self.inner.clone())
             }
             #[cfg(feature = "toml")]
-            Choice::Table(policies) => super::table::serve(cache, policies, request, &self.inner),
+            Choice::Table(policies) => {
+                super::table::serve(cache, policies, router, request, &self.inner)
+            }
             #[cfg(feature = "toml")]
             Choice::Reloadable(handle) => {
-                super::table::serve(cache, &handle.current(), request, &self.inner)
+                super::table::serve(cache, &handle.current(), router, request, &self.inner)
             }
         };
         if cache.responses().hides_status {

@@ -20,11 +20,13 @@ use crate::http::load::partial::PartialResponse;
 use crate::http::request::context::RouteContext;
 use crate::http::request::lookup::Lookup;
 use crate::http::request::nest::Nest;
-use crate::http::request::redirect;
+use crate::http::request::router::RouterId;
 use crate::http::request::tags::PolicyTags;
+use crate::http::request::{redirect, unknown};
 use crate::http::response::cached::CachedResponse;
 use crate::http::response::respond::{self, Answer, Status};
 use crate::http::response::{outcome, own};
+use crate::policy::Audience;
 
 pub(super) struct MissHandler<S: Origin<B>, B> {
     cache: Cache,
@@ -49,7 +51,11 @@ impl<S: Origin<B>, B: Default + Send + 'static> MissHandler<S, B> {
             head,
             body: context.body.map(|body| body.bytes.clone()),
             flags: lookup.flags,
+            unknown: lookup.unknown,
             base: load.key.base(),
+            router: context.router.mark,
+            trusts_unmarked: trusts_unmarked(&context),
+            has_keyed_arguments: !context.keyed.is_empty(),
             policy: context.policy.clone(),
             credentials: cache.credentials().clone(),
             max_body: cache.engine().settings.max_body,
@@ -58,7 +64,10 @@ impl<S: Origin<B>, B: Default + Send + 'static> MissHandler<S, B> {
             anonymous: lookup.is_anonymous && context.body.is_none() && spec.keying.has_no_extras(),
         };
         load.demand = lookup.demand;
-        load.exempt_from = (!request.is_authorized()).then_some(Outcome::Authorized);
+        load.exempt_from = match spec.ttl {
+            Some(_) => request.unknown.is_empty().then_some(Outcome::UnknownHeader),
+            None => (!request.is_authorized()).then_some(Outcome::Authorized),
+        };
         load.client = request.credentials.client(&request.head.headers);
         let (cache, request) = (cache.clone(), Arc::new(request));
         (Self { cache, request, origin, leader: None, body: PhantomData }, load)
@@ -160,7 +169,18 @@ impl<S: Origin<B>, B: Default + Send + 'static> MissHandler<S, B> {
             _ => bypass::read(&cache, &request.policy, &load.route, sent, origin).await,
         };
         match result {
-            Ok(result) => (why, result.map(|answer| status.mark(request.restrict(answer, why)))),
+            Ok(result) => {
+                let mut result = result.map(|answer| status.mark(request.restrict(answer, why)));
+                if let Ok(answer) = &mut result {
+                    unknown::explain(
+                        &cache,
+                        &load.route.name,
+                        &request.unknown,
+                        answer.headers_mut(),
+                    );
+                }
+                (why, result)
+            }
             Err(failure) => (
                 failure.outcome(),
                 Ok(bypass::refuse(&cache, &request.policy, &load.route, &failure)),
@@ -218,11 +238,24 @@ impl<S: Origin<B>, B: Default + Send + 'static> MissHandler<S, B> {
         let response = entry.value().expect("the entry was accepted");
         let (engine, spec) = (self.cache.engine(), self.request.policy.spec());
         let answer = respond::from_entry(entry, response, engine.clock.now(), status);
-        self.tailor(cdn::unless_fresh(engine, spec, entry, answer))
+        cdn::tailor(
+            engine,
+            spec,
+            entry,
+            answer,
+            (!self.is_plain_get()).then_some(&self.request.head),
+        )
     }
 
     fn finish(&self, load: &Load, answer: Answer, outcome: Outcome) -> Answer {
-        self.tailor(self.status(load, outcome).mark(self.request.restrict(answer, outcome)))
+        let mut answer = self.status(load, outcome).mark(self.request.restrict(answer, outcome));
+        unknown::explain(
+            &self.cache,
+            &load.route.name,
+            &self.request.unknown,
+            answer.headers_mut(),
+        );
+        self.tailor(answer)
     }
 
     fn is_plain_get(&self) -> bool {
@@ -248,6 +281,18 @@ impl<S: Origin<B>, B: Default + Send + 'static> MissHandler<S, B> {
     }
 }
 
+/// Whether a response that an earlier release stored is sure to be right for this route. Those releases
+/// kept neither routers apart, nor users who were named by an unknown header.
+fn trusts_unmarked(context: &RouteContext<'_>) -> bool {
+    let spec = context.policy.spec();
+    let knew_users = spec.ttl.is_none()
+        || matches!(spec.keying.audience, Audience::Public)
+        || !(spec.keying.may_not_know_users() || context.unidentified);
+    context.cache.engine().fleet.is_some()
+        && knew_users
+        && (context.router.mark == RouterId::SCOPED.mark || context.cache.layers().is_single())
+}
+
 impl<S: Origin<B>, B: Default + Send + 'static> Caller for MissHandler<S, B> {
     fn loader(&mut self, _: usize, load: &Load) -> Box<dyn Loader> {
         let leader = self.leader.clone().filter(|_| !load.is_refresh());
@@ -258,7 +303,11 @@ impl<S: Origin<B>, B: Default + Send + 'static> Caller for MissHandler<S, B> {
     fn accepts(&self, entry: &Entry) -> bool {
         let revision = self.request.policy.spec().rules.revision;
         let response = entry.value::<CachedResponse>().filter(|_| !entry.predates(revision));
-        response.is_some_and(|response| !redirect::loops(&self.request.head, response))
+        response.is_some_and(|response| {
+            !redirect::loops(&self.request.head, response)
+                && (self.request.unknown.is_empty()
+                    || self.request.is_varied_enough(&response.original()))
+        })
     }
 
     fn variant(&self, vary_names: &VaryNames) -> Option<Key> {
@@ -268,7 +317,8 @@ impl<S: Origin<B>, B: Default + Send + 'static> Caller for MissHandler<S, B> {
     /// Sent unchanged, a range of a large file or a condition on a private page is the origin's to answer.
     fn takes_back(&self, why: Outcome, load: &Load) -> bool {
         let can_revalidate = load.seen.as_ref().is_some_and(|entry| entry.life.exclusive);
-        why == Outcome::Nested || !(self.is_plain_get() || can_revalidate)
+        matches!(why, Outcome::Nested | Outcome::Session)
+            || !(self.is_plain_get() || can_revalidate)
     }
 
     /// A 429 may be about the client who asked first.
@@ -285,7 +335,9 @@ impl<S: Origin<B>, B: Default + Send + 'static> Caller for MissHandler<S, B> {
 
     fn stream(&mut self, partial: &Partial, leads: bool, load: &Load) -> bool {
         let Some(response) = partial.value.downcast_ref::<PartialResponse>() else { return false };
-        if redirect::is_to_itself(&self.request.head, &response.head) {
+        if redirect::is_to_itself(&self.request.head, &response.head)
+            || !self.request.is_varied_enough(&response.head.headers)
+        {
             return false;
         }
         let (cache, request, origin) =

@@ -132,7 +132,7 @@ where
         lookup.demand.behind = engine.ticket();
     }
     let is_whole = !lookup.flags.selective && request.method != Method::HEAD;
-    let is_plain = is_whole && lookup.demand == Demand::default();
+    let is_plain = is_whole && lookup.demand == Demand::default() && lookup.unknown.is_empty();
     let mut is_sample;
     loop {
         let plain_hit = |entry: &Entry, copy: &mut OwnCopy| {
@@ -158,8 +158,19 @@ where
         );
     }
 
-    if !is_whole && request.method == Method::HEAD {
+    let mut is_unvaried = !lookup.unknown.is_empty() && lookup.is_unvaried(&context);
+    if !is_whole && request.method == Method::HEAD && !is_unvaried {
         lookup.look_as_head(&context, &request);
+        is_unvaried = !lookup.unknown.is_empty() && lookup.is_unvaried(&context);
+    }
+    if is_unvaried {
+        let (request, unknown) = (Request::from_parts(request, body), lookup.unknown);
+        return ResponseFuture(State::Waiting(bypass::unknown(
+            context,
+            request,
+            unknown,
+            origin(),
+        )));
     }
 
     if let Some(entry) = &lookup.seen
@@ -184,17 +195,14 @@ where
             return ResponseFuture(State::Ready(Some(respond::hit(stored, entry.age(now)))));
         }
         let answer = respond::from_entry(entry, stored, now, Status::of(outcome, None));
-        let answer = cdn::unless_fresh(engine, spec, entry, answer);
-        let answer = if is_whole { answer } else { respond::tailor(answer, &request) };
-        if decision == Decision::Refresh
-            && !session::is_exposed(&context, &request, lookup.is_anonymous)
-        {
+        let answer = cdn::tailor(engine, spec, entry, answer, (!is_whole).then_some(&request));
+        if decision == Decision::Refresh && !session::is_exposed(&context, &request) {
             verify::note_loader(&context, &request, &lookup);
             MissHandler::refresh(context, request, lookup, origin());
         }
         return ResponseFuture(State::Ready(Some(outcome::note(engine, outcome, answer))));
     }
-    if session::is_exposed(&context, &request, lookup.is_anonymous) {
+    if session::is_exposed(&context, &request) {
         let request = Request::from_parts(request, body);
         let bypass = bypass::bypass(context, request, Outcome::Session, origin());
         return ResponseFuture(State::Waiting(bypass));

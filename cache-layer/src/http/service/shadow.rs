@@ -41,9 +41,7 @@ pub(super) fn serve<S: Origin<B>, B: Body + Default + Send + 'static>(
     // The lookup tidies the query, and the origin is to get the request as it came.
     let (mut keyed, mut lookup) = (own.clone(), Lookup::default());
     let why = match lookup.look(&context, &mut keyed, flags::has_body(&own, &body)) {
-        Ok(()) => {
-            session::is_exposed(&context, &keyed, lookup.is_anonymous).then_some(Outcome::Session)
-        }
+        Ok(()) => session::is_exposed(&context, &keyed).then_some(Outcome::Session),
         Err(why) => Some(why),
     };
     if let Some(why) = why {
@@ -99,6 +97,7 @@ fn observe<S: Origin<B>, B: Default + 'static>(
         ttl: caching.ttl,
         declined: caching.declined || watched.dependencies.declined,
         authorized: request.is_authorized(),
+        with_unknown_header: !request.is_varied_enough(&head.headers),
         with_cookies: request.flags.with_cookies && request.is_open_to_credentials(),
         displaces: false,
         delay: watched.took.as_millis() as Millis,

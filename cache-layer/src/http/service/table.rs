@@ -7,6 +7,7 @@ use http_body::Body;
 use super::future::{ResponseFuture, State};
 use crate::http::load::origin::Origin;
 use crate::http::request::context::RouteContext;
+use crate::http::request::router::RouterId;
 use crate::http::request::{flags, target};
 use crate::{Cache, Policies};
 
@@ -14,6 +15,7 @@ use crate::{Cache, Policies};
 pub(crate) fn serve<S: Origin<B>, B: Body + Default + Send + 'static>(
     cache: &Cache,
     policies: &Policies,
+    router: RouterId,
     request: Request<B>,
     origin: &S,
 ) -> ResponseFuture<S::Failure> {
@@ -31,6 +33,7 @@ pub(crate) fn serve<S: Origin<B>, B: Body + Default + Send + 'static>(
         parameters.extend(form_urlencoded::parse(query.as_bytes()).into_owned());
         parameters
     };
-    let context = RouteContext { parameters: &parameters, ..RouteContext::new(cache, policy) };
+    let context =
+        RouteContext { parameters: &parameters, ..RouteContext::new(cache, policy, router) };
     super::serve::serve(context, request, || origin.clone())
 }

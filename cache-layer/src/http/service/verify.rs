@@ -28,8 +28,7 @@ pub(super) fn begin<S: Origin<B>, B: Default + Send + 'static>(
     lookup.look(&context, &mut keyed, has_body).ok()?;
     lookup.find(&context, &keyed);
     let stored = lookup.seen.as_deref()?.value::<CachedResponse>()?;
-    if redirect::loops(&keyed, stored) || session::is_exposed(&context, &keyed, lookup.is_anonymous)
-    {
+    if redirect::loops(&keyed, stored) || session::is_exposed(&context, &keyed) {
         return None;
     }
     // What the policy has tidied away stays away, but credentials are not withheld.

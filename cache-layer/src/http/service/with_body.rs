@@ -12,6 +12,7 @@ use crate::http::request::body::{Replay, RequestBody};
 use crate::http::request::context::RouteContext;
 use crate::http::request::flags::route_name;
 use crate::http::request::nest::KeepsUrl;
+use crate::http::rules::rpc;
 
 /// Takes the body in, and then lets the request `enter` again with that in its context.
 #[inline(never)]
@@ -34,7 +35,10 @@ pub(super) fn serve<S: Origin<B>, B: Body + Send + 'static>(
     ResponseFuture(State::Waiting(Box::pin(async move {
         let (rules, budget) = (&owned.policy.spec().bodies, &owned.cache.engine().store.bodies);
         let (why, body) = match replay.read(body, rules.max_request, budget).await {
-            Ok(bytes) if rules.bypass.iter().any(|picks| picks(&head, &bytes)) => {
+            Ok(bytes)
+                if rpc::is_mutation(&head.headers, &bytes)
+                    || rules.bypass.iter().any(|picks| picks(&head, &bytes)) =>
+            {
                 (Outcome::Predicate, replay.body(bytes))
             }
             Ok(bytes) => {

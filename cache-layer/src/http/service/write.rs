@@ -18,6 +18,7 @@ use crate::{Cache, Invalidate, Policy, Purging};
 /// Calls the origin and then purges, even if the client has hung up by then.
 pub(crate) async fn send<S: Origin<B>, B: Send + 'static>(
     cache: &Cache,
+    policy: &Policy,
     address: Address,
     request: Request<B>,
     origin: S,
@@ -32,11 +33,17 @@ pub(crate) async fn send<S: Origin<B>, B: Send + 'static>(
             .filter(|_| !kept.is_set())
             .for_each(|&tag| engine.purge(Purge::hard(tag), PurgeSource::Write))
     };
+    // It may have committed before it failed. RFC 9111 §4.4 leaves that out, so `Policy::http` does.
+    let distrusts_errors = policy.spec().ttl.is_some();
     let write = {
         let (cache, purge) = (cache.clone(), purge.clone());
         async move {
             // It may have committed before it failed.
             let mut answer = origin.ask(request).await.inspect_err(|_| purge())?;
+            if distrusts_errors && answer.status().is_server_error() {
+                purge();
+                cache.engine().catch_up().await;
+            }
             let returned = Purging::take(answer.extensions_mut());
             let hard = cache.invalidate_tags(returned.hard).and(purges(
                 &address,

@@ -172,7 +172,7 @@ super::cases! {
         site.get_with("/items/1", &[("x-tenant", "a")]).await.is("1", "stored");
         site.get_with("/items/1", &[("x-tenant", "")]).await.is("2", "stored");
         site.get("/items/1").await.is("3", "stored");
-        site.get_with("/items/1", &[("x-tenant", "a"), ("x-other", "b")]).await.is("1", "hit");
+        site.get_with("/items/1", &[("x-tenant", "a"), ("referer", "b")]).await.is("1", "hit");
     }
 
     a_chosen_cookie_is_in_the_key_and_the_only_one_seen:

@@ -25,6 +25,7 @@ fn judged(
     change: impl FnOnce(&mut Exchange<'_>),
 ) -> Verdict {
     let mut exchange = Exchange {
+        with_unknown_header: false,
         status: StatusCode::from_u16(status).unwrap(),
         headers: &headers(lines),
         ttl: None,

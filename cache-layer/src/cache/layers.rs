@@ -1,0 +1,23 @@
+//! How many layers each line of the application has made on one cache.
+
+use std::panic::Location;
+
+use foldhash::HashMap;
+use parking_lot::Mutex;
+
+#[derive(Default)]
+pub(crate) struct Layers(Mutex<HashMap<&'static Location<'static>, u32>>);
+
+impl Layers {
+    /// Counts a layer. Returns whether it is the cache's first, and how many its line has made before.
+    pub(crate) fn add(&self, site: &'static Location<'static>) -> (bool, u32) {
+        let mut sites = self.0.lock();
+        let is_first = sites.is_empty();
+        let count = sites.entry(site).or_default();
+        (is_first, std::mem::replace(count, count.wrapping_add(1)))
+    }
+
+    pub(crate) fn is_single(&self) -> bool {
+        self.0.lock().values().eq([&1])
+    }
+}
