@@ -91,9 +91,14 @@
 mod admin;
 mod backend;
 mod cache;
+mod cdn;
 mod core;
 mod engine;
+mod features;
 mod http;
+#[cfg(feature = "metrics")]
+mod metrics;
+mod modes;
 mod origin;
 mod policy;
 #[cfg(feature = "postgres")]
@@ -114,8 +119,8 @@ pub use crate::backend::redis::RedisCredentials;
 pub use crate::cache::{
     BuildError, Cache, CacheBuilder, ErrorCause, Invalidate, KnownIds, ModeChange, Reach,
 };
-pub use crate::core::{Mismatch, MismatchCause, Mode};
-pub use crate::engine::CdnPurge;
+pub use crate::cdn::CdnPurge;
+pub use crate::core::Mode;
 #[cfg(feature = "toml")]
 pub use crate::http::PoliciesHandle;
 #[cfg(fuzzing)]
@@ -123,6 +128,7 @@ pub use crate::http::fuzzing;
 pub use crate::http::{CacheLayer, CacheService, Caching, Purging, ResponseBody, ResponseFuture};
 pub use crate::http::{CacheOutcome, OutcomeKind};
 pub use crate::http::{ReadYourWritesFuture, ReadYourWritesLayer, ReadYourWritesService};
+pub use crate::modes::{Mismatch, MismatchCause, Verification};
 pub use crate::policy::Policy;
 #[cfg(feature = "toml")]
 pub use crate::policy::{Policies, PoliciesError};
@@ -130,7 +136,7 @@ pub use crate::policy::{Policies, PoliciesError};
 pub use crate::postgres::{FollowError, Follower, FollowerBuilder};
 #[cfg(feature = "postgres")]
 pub use crate::stats::FollowerStats;
-pub use crate::stats::{RouteStats, Stats, Verification};
+pub use crate::stats::{RouteStats, Stats};
 pub use crate::values::{LoadError, LocalValues, in_current_load};
 #[cfg(feature = "axum")]
 pub use crate::warmup::{WarmUp, WarmUpBuilder};

@@ -2,7 +2,6 @@
 
 #[cfg(feature = "postgres")]
 mod follower;
-mod verification;
 
 use std::collections::BTreeMap;
 use std::sync::atomic::Ordering::Relaxed;
@@ -12,11 +11,11 @@ use serde::Serialize;
 
 #[cfg(feature = "postgres")]
 pub use self::follower::FollowerStats;
-pub use self::verification::Verification;
 use crate::Cache;
 use crate::backend::Health;
 use crate::core::{Mode, Outcome};
-use crate::engine::{Engine, Route};
+use crate::engine::Route;
+use crate::modes::{Modes, Verification};
 
 /// The state of a cache, and what it has done since it was built.
 ///
@@ -67,12 +66,13 @@ struct Count {
 impl Cache {
     /// Takes a snapshot of the counts.
     pub fn stats(&self) -> Stats {
-        Stats::of(self.engine())
+        Stats::of(self)
     }
 }
 
 impl Stats {
-    pub(crate) fn of(engine: &Engine) -> Self {
+    fn of(cache: &Cache) -> Self {
+        let (engine, modes) = (cache.engine(), cache.modes());
         let (usage, fleet) = (engine.limit.usage(), engine.fleet.as_ref());
         Self {
             entries: engine.store.len(),
@@ -89,7 +89,7 @@ impl Stats {
             #[cfg(feature = "postgres")]
             followers: FollowerStats::all(engine),
             purges: engine.purge_log.counts.iter().filter(|(_, count)| *count > 0).collect(),
-            routes: engine.routes.iter().map(|route| RouteStats::of(engine, route)).collect(),
+            routes: engine.routes.iter().map(|route| RouteStats::of(modes, route)).collect(),
         }
     }
 
@@ -198,7 +198,7 @@ impl Stats {
 }
 
 impl RouteStats {
-    fn of(engine: &Engine, route: &Route) -> Self {
+    fn of(modes: &Modes, route: &Route) -> Self {
         let count = |&outcome: &Outcome| Count {
             outcome: outcome.kind(),
             reason: outcome.reason(),
@@ -211,8 +211,8 @@ impl RouteStats {
             failed_loads: route.failed_loads.load(Relaxed),
             load_seconds: route.load_micros.load(Relaxed) as f64 / 1e6,
             expiry_waits: route.expiry_waits.load(Relaxed),
-            mode: engine.mode_of(route),
-            verification: Verification::of(&route.comparisons),
+            mode: modes.mode_of(route),
+            verification: modes.verdict(route),
             breaker_open: route.guard.is_open(),
             running: route.guard.running(),
             queued: route.guard.queued(),

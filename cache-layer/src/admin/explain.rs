@@ -44,7 +44,7 @@ impl Explanation {
             entry.tags.contains(&tag).then(score)
         };
         let (entries, entry_count) = hottest::rank(cache, freshest).await;
-        let last_uncached = engine.notes.get().and_then(|notes| notes.latest(tag)).map(|note| {
+        let last_uncached = cache.notes().and_then(|notes| notes.latest(tag)).map(|note| {
             let (outcome, reason) = (note.outcome.kind(), note.outcome.reason());
             let (cause, remedy) = reasons::explain(reason);
             let age_ms = engine.clock.now() - note.at;
@@ -52,7 +52,7 @@ impl Explanation {
         });
         let best = entries.first().map(|entry| entry.state);
         let route = entries.first().and_then(|entry| engine.routes.named(entry.route.as_ref()?));
-        let is_on = route.is_none_or(|route| engine.mode_of(&route) == Mode::On);
+        let is_on = route.is_none_or(|route| cache.modes().mode_of(&route) == Mode::On);
         let mut hint = None;
         let verdict = match (best, &last_uncached) {
             _ if !is_on => "Not served from the cache, because its route is not on.".into(),

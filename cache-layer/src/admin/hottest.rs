@@ -120,7 +120,7 @@ pub(super) async fn rank<S: Ord>(
     let (mut ranked, mut picked) = (Vec::<(S, Key, Arc<Entry>)>::new(), 0);
     for (key, entry) in engine.store.iter() {
         if matches!(entry.content, Content::Value(_))
-            && entry.value::<crate::engine::Trace>().is_none()
+            && entry.value::<crate::modes::Trace>().is_none()
             && let Some(score) = score(&entry)
         {
             ranked.insert(ranked.partition_point(|other| other.0 >= score), (score, key, entry));

@@ -29,7 +29,6 @@ use self::modes::{Switch, Switched};
 use self::overview::Overview;
 use self::purge::{Order, Receipt};
 use crate::Cache;
-use crate::engine::Notes;
 
 impl Cache {
     /// Prepares the admin router: a live page, stats, the hottest keys, why a URL is or is not cached,
@@ -113,8 +112,7 @@ impl Admin {
     /// | Purges match nothing | No tag that was purged with some prefix, up to its first `:` or digit, was a policy's or a recent entry's |
     /// | The breaker is open, or the second tier is away | Now |
     pub fn into_router(self) -> Router {
-        let engine = self.cache.engine();
-        engine.notes.get_or_init(|| Arc::new(Notes::new(engine.clock)));
+        self.cache.keep_notes();
         Router::new()
             .route("/stats", get(async |admin: Shared| Json(admin.cache.stats())))
             .route("/overview", get(async |admin: Shared| Json(Overview::of(&admin))))

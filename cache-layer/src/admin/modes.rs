@@ -3,8 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::input::{self, Refusal};
-use crate::core::{MismatchCause, Mode};
-use crate::{Cache, Mismatch, Reach, Stats};
+use crate::{Cache, Mismatch, MismatchCause, Mode, Reach, Stats};
 
 const LONGEST_NAME: usize = 1024;
 
@@ -46,7 +45,7 @@ struct Case {
 
 impl Modes {
     pub(super) fn of(cache: &Cache, stats: &Stats) -> Self {
-        let (engine, switches) = (cache.engine(), cache.engine().switches.table());
+        let switches = cache.modes().switches.table();
         let met = stats.routes().iter().map(|route| {
             let found = route.verification();
             let has_verdict = found.compared() > 0 || found.shadow_reads() > 0;
@@ -68,20 +67,20 @@ impl Modes {
         Self {
             cache: Setting::of(cache, None),
             routes: met.chain(unmet).collect(),
-            mismatches: engine.verifier.recent().iter().map(Case::of).collect(),
+            mismatches: cache.mismatches().iter().map(Case::of).collect(),
         }
     }
 }
 
 impl Setting {
     fn of(cache: &Cache, route: Option<&str>) -> Self {
-        let engine = cache.engine();
+        let (engine, modes) = (cache.engine(), cache.modes());
         let Some(name) = route else {
-            let (configured, switched) = (engine.settings.mode, engine.switches.cache());
+            let (configured, switched) = (modes.settings.mode, modes.switches.cache());
             return Self { route: None, mode: cache.mode(), configured, switched };
         };
-        let configured = engine.routes.named(name).map_or(Mode::On, |it| it.configured_mode());
-        let (mode, switched) = (engine.mode(configured, || name), engine.switches.route(|| name));
+        let configured = engine.routes.named(name).map_or(Mode::On, |it| modes.configured(&it));
+        let (mode, switched) = (modes.mode(configured, || name), modes.switches.route(|| name));
         Self { route: Some(name.into()), mode, configured, switched }
     }
 }

@@ -4,8 +4,8 @@
 //! follower of the purge log has caught up.
 
 use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::time::Duration;
 
 use futures_util::FutureExt;
@@ -18,7 +18,7 @@ use super::follower::LogFollower;
 use super::notifier::Notifier;
 use super::orphans::Orphans;
 use super::{Backend, BackendError, Copies, LockService, Notices, Position, Reply, Slot};
-use crate::core::{Clock, Millis, Purge, SECOND, Switches};
+use crate::core::{Clock, Millis, Purge, SECOND};
 use crate::purge::PurgeLog;
 
 /// Refusals are logged again only after this long without one.
@@ -71,8 +71,6 @@ pub(crate) struct Fleet {
     pub(super) sweep_wanted: Notify,
     pub(super) orphans: Orphans,
     pub(super) answers: Answers,
-    /// Whether a supervisor is running, or has finished.
-    pub(super) supervised: AtomicBool,
     errors: AtomicU64,
     /// These two show a full server, which still counts as up.
     pub(crate) refusals: AtomicU64,
@@ -80,8 +78,7 @@ pub(crate) struct Fleet {
     pub(super) closed: CancellationToken,
     /// Notified when the second tier turns out to have lost its data.
     pub(crate) emptied: Notify,
-    pub(crate) switches: Arc<Switches>,
-    pub(super) switch_sync: SwitchSync,
+    pub(super) register: RegisterState,
 }
 
 #[derive(Default)]
@@ -97,8 +94,17 @@ pub(super) struct State {
     evicted_at: Option<Millis>,
 }
 
+/// A node's copy of the fleet's register. Copies must come out the same in whatever order they are merged.
+pub(crate) trait Register: Send + Sync {
+    fn merge(&self, stored: &[u8]);
+
+    /// `None` while it is empty.
+    fn encode(&self) -> Option<Vec<u8>>;
+}
+
 #[derive(Default)]
-pub(super) struct SwitchSync {
+pub(super) struct RegisterState {
+    pub(super) copy: std::sync::OnceLock<Arc<dyn Register>>,
     /// Held for a whole turn. It is true from before a write until the others have been told of it.
     pub(super) owes_notice: tokio::sync::Mutex<bool>,
     pub(super) wanted: Notify,
@@ -127,14 +133,12 @@ impl Fleet {
             sweep_wanted: Notify::new(),
             orphans: Orphans::default(),
             answers: Answers::default(),
-            supervised: AtomicBool::new(false),
             errors: AtomicU64::new(0),
             refusals: AtomicU64::new(0),
             lost_leases: AtomicU64::new(0),
             closed: CancellationToken::new(),
             emptied: Notify::new(),
-            switches: Arc::default(),
-            switch_sync: SwitchSync::default(),
+            register: RegisterState::default(),
         }
     }
 

@@ -20,16 +20,17 @@ mod notifier;
 mod orphans;
 #[cfg(feature = "redis")]
 pub(crate) mod redis;
+
+mod register;
 mod share;
 mod supervise;
 mod sweep;
-mod switches;
 mod traits;
 #[cfg(feature = "zookeeper")]
 pub(crate) mod zookeeper;
 
 pub(crate) use self::copies::{Copied, Copies};
-pub(crate) use self::fleet::{BackendConfig, Fleet, Health};
+pub(crate) use self::fleet::{BackendConfig, Fleet, Health, Register};
 pub(crate) use self::lease::{Decode, Fetched, Lease, Turn};
 pub(crate) use self::lock_service::{Acquired, LockGuard, LockService};
 pub(crate) use self::notifier::Notifier;

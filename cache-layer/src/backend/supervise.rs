@@ -4,11 +4,9 @@ use std::convert::Infallible;
 use std::future::pending;
 use std::pin::pin;
 use std::sync::Arc;
-use std::sync::atomic::Ordering::SeqCst;
 use std::time::Duration;
 
 use futures_util::future::maybe_done;
-use tokio::runtime::Handle;
 use tokio::time::{sleep, timeout};
 
 use super::deadline::within;
@@ -29,38 +27,13 @@ const NOTICE_PACE: Duration = Duration::from_millis(10);
 /// No request waits for a connection, so it may take longer than a call.
 const CONNECT: Duration = Duration::from_secs(2);
 
-/// A fleet has one. If it is dropped unfinished, as a task is with its runtime, another can start.
-pub(crate) struct Supervisor {
-    fleet: Arc<Fleet>,
-    is_done: bool,
-}
-
-impl Supervisor {
-    /// Runs until `close`. `limit` is resized to this node's share, up to `ceiling`, if the fleet has
-    /// a budget.
-    pub(crate) async fn supervise(mut self, limit: &Arc<Limit>, ceiling: usize, store: &Memory) {
-        self.fleet.supervise(limit, ceiling, store).await;
-        self.is_done = true;
-    }
-}
-
-impl Drop for Supervisor {
-    fn drop(&mut self) {
-        if !self.is_done {
-            self.fleet.set_health(Health::Starting);
-            self.fleet.supervised.store(false, SeqCst);
-            self.fleet.purge_log.interrupt();
-        }
-    }
-}
-
 impl Fleet {
-    /// `None` if a task has it, or there is no runtime to run one.
-    pub(crate) fn take_duty(self: &Arc<Self>) -> Option<Supervisor> {
-        let is_free = !self.supervised.load(SeqCst)
-            && Handle::try_current().is_ok()
-            && !self.supervised.swap(true, SeqCst);
-        is_free.then(|| Supervisor { fleet: self.clone(), is_done: false })
+    /// Runs until `close`. `limit` is resized to this node's share, up to `ceiling`, if the fleet has
+    /// a budget. If this is dropped unfinished, as a task is with its runtime, it can be run again.
+    pub(crate) async fn run(&self, limit: &Arc<Limit>, ceiling: usize, store: &Memory) {
+        let unfinished = scopeguard::guard((), |()| _ = self.set_health(Health::Starting));
+        self.supervise(limit, ceiling, store).await;
+        scopeguard::ScopeGuard::into_inner(unfinished);
     }
 
     async fn supervise(&self, limit: &Arc<Limit>, ceiling: usize, store: &Memory) {
@@ -72,12 +45,12 @@ impl Fleet {
             () = self.stay_connected() => {}
             never = self.follow_share(limit, ceiling) => match never {},
             never = self.run_locks() => match never {},
-            never = self.follow_switches() => match never {},
+            never = self.follow_register() => match never {},
             never = self.keep_sweeping(store) => match never {},
             _ = async { orphans.as_mut().await; pending::<()>().await } => {}
         }
-        if self.health() == Health::Up && !self.switches.table().is_empty() {
-            self.sync_switches().await;
+        if self.health() == Health::Up && self.own_register().is_some() {
+            self.sync_register().await;
         }
         if self.health() != Health::Gone && self.undelivered() > 0 {
             let _ =
@@ -141,7 +114,7 @@ impl Fleet {
             within(self.config.deadline, lock.renew(slot, 0, 1)).await?;
         }
         // First, since what the log sets off, such as a warm-up, expects the backend to be up at once.
-        self.join_switches().await;
+        self.join_register().await;
         self.flush().await?;
         let mut state = self.state.lock();
         (state.notices, state.suspect) = (notices, None);
@@ -240,7 +213,7 @@ impl Fleet {
         }
         self.purge_log.counts.add(PurgeSource::Fleet, foreign.count());
         for (purge, at) in purges {
-            self.look_for_switches(purge);
+            self.look_for_register(purge);
             self.purge_log.record(purge, at);
         }
         if follower.take_sweep() {

@@ -1,16 +1,16 @@
 //! The settings of a cache, and their checks.
 
-mod cdn;
+mod modes;
 #[cfg(feature = "redis")]
 mod redis_login;
 pub(super) mod responses;
 mod tier;
-mod verify;
 #[cfg(feature = "zookeeper")]
 mod zookeeper;
 
 use std::fmt;
 use std::hash::{BuildHasher, RandomState};
+use std::sync::Arc;
 use std::time::Duration;
 
 use http::HeaderName;
@@ -21,14 +21,18 @@ use self::tier::Tier;
 use super::HandlerService;
 use super::error::{BuildError, require};
 use crate::Cache;
-use crate::core::{Mode, millis};
-use crate::engine::{Engine, Settings, TaskLocals, VerifyConfig};
+use crate::core::millis;
+use crate::engine::{Engine, Settings, TaskLocals};
+use crate::modes::ModeSettings;
 use crate::origin::{BreakerConfig, LimitConfig, Queue};
 use crate::policy::{Credentials, ExtensionType};
 
 const MAX_BODY: usize = 4 << 20;
 const CEILING: usize = 1024;
 const LEAST_MEMORY: usize = 4 << 10;
+
+/// Adds a feature to a cache that has just been built.
+type Attach = Arc<dyn Fn(&Cache) + Send + Sync>;
 
 /// The settings of a [`Cache`]. Each has a default that protects the origin.
 #[derive(Clone)]
@@ -41,6 +45,10 @@ pub struct CacheBuilder {
     credentials: Credentials,
     responses: Responses,
     tier: Tier,
+    pub(crate) modes: ModeSettings,
+    pub(crate) attach_cdn: Option<Attach>,
+    #[cfg(feature = "metrics")]
+    pub(crate) metrics_name: String,
     #[cfg(feature = "macros")]
     pub(crate) handler_service: Option<HandlerService>,
 }
@@ -48,8 +56,6 @@ pub struct CacheBuilder {
 impl Default for CacheBuilder {
     fn default() -> Self {
         let settings = Settings {
-            #[cfg(feature = "metrics")]
-            name: Box::default(),
             memory: 128 << 20,
             max_body: MAX_BODY,
             beta: 1.0,
@@ -62,9 +68,6 @@ impl Default for CacheBuilder {
             has_breaker: true,
             breaker: BreakerConfig { window: 20, cooldown: 5000 },
             task_locals: TaskLocals::default(),
-            purge_hook: None,
-            mode: Mode::On,
-            verify: VerifyConfig { share: 0.0, limit: 50, every_hit: false },
             outcome_extension: false,
             seed: 0,
         };
@@ -76,6 +79,10 @@ impl Default for CacheBuilder {
             credentials: Credentials::default(),
             responses: Responses::default(),
             tier: Tier::default(),
+            modes: ModeSettings::default(),
+            attach_cdn: None,
+            #[cfg(feature = "metrics")]
+            metrics_name: String::new(),
             #[cfg(feature = "macros")]
             handler_service: None,
         }
@@ -277,20 +284,16 @@ impl CacheBuilder {
 }
 
 impl CacheBuilder {
-    /// Checks the settings and builds the cache. It does not wait for Redis, and succeeds while Redis
-    /// is down.
-    ///
-    /// # Errors
-    ///
-    /// If a setting makes no sense. The error names it.
-    pub fn build(self) -> Result<Cache, BuildError> {
+    /// The cache without the features that [`build`](Self::build) adds.
+    pub(crate) fn open(&self) -> Result<Cache, BuildError> {
         let settings = self.checked_settings(RandomState::new().hash_one(std::process::id()))?;
         let tier = self.tier.open(&settings)?;
+        let (credentials, responses) = (self.credentials.clone(), self.responses.clone());
         let cache =
-            Cache::from_parts(Engine::new(settings, tier), self.credentials, self.responses);
+            Cache::from_parts(Engine::new(settings, tier), self.modes, credentials, responses);
         #[cfg(feature = "macros")]
-        if let Some(service) = self.handler_service {
-            cache.0.handler_service.get_or_init(|| service);
+        if let Some(service) = &self.handler_service {
+            cache.0.handler_service.get_or_init(|| service.clone());
         }
         Ok(cache)
     }
@@ -340,22 +343,9 @@ impl CacheBuilder {
             "must be from 2 to 10,000",
         )?;
         require(self.settings.breaker.cooldown > 0, "breaker_cooldown", "must be above zero")?;
-        require((0.0..=1.0).contains(&settings.verify.share), "verify", "must be from 0 to 1")?;
-        require(settings.verify.limit > 0, "verify_rate", "must be above zero")?;
+        require((0.0..=1.0).contains(&self.modes.share), "verify", "must be from 0 to 1")?;
+        require(self.modes.rate > 0, "verify_rate", "must be above zero")?;
         Ok(settings)
-    }
-}
-
-/// # Metrics
-#[cfg(feature = "metrics")]
-impl CacheBuilder {
-    /// Gives this cache's gauges the label `cache`, for a process that has several caches. Their counters
-    /// add up.
-    ///
-    /// Without it, the first cache has no such label, and the others are numbered from 2.
-    pub fn metrics_name(mut self, name: impl Into<String>) -> Self {
-        self.settings.name = name.into().into();
-        self
     }
 }
 

@@ -5,7 +5,9 @@ mod error;
 mod invalidate;
 mod known;
 mod layers;
-mod mode;
+mod modes;
+#[cfg_attr(not(feature = "admin"), allow(dead_code))]
+mod notes;
 mod seen;
 #[cfg_attr(not(feature = "admin"), allow(dead_code))]
 mod tag_use;
@@ -20,10 +22,12 @@ pub use self::error::BuildError;
 pub use self::invalidate::{Invalidate, Reach};
 pub use self::known::KnownIds;
 use self::layers::Layers;
-pub use self::mode::ModeChange;
+pub use self::modes::ModeChange;
+pub(crate) use self::notes::Notes;
 pub(crate) use self::seen::Seen;
 use self::tag_use::TagUse;
 use crate::engine::Engine;
+use crate::modes::{ModeSettings, Modes};
 use crate::policy::Credentials;
 
 /// The layers of [`CacheBuilder::handler_layer`], around a service that calls a request's handler.
@@ -43,6 +47,9 @@ pub struct Cache(Arc<Shared>);
 
 struct Shared {
     engine: Arc<Engine>,
+    modes: Arc<Modes>,
+    /// Set once there is an admin router.
+    notes: std::sync::OnceLock<Arc<Notes>>,
     credentials: Credentials,
     responses: Responses,
     seen: Seen,
@@ -66,11 +73,16 @@ impl Cache {
 
     pub(crate) fn from_parts(
         engine: Arc<Engine>,
+        modes: ModeSettings,
         credentials: Credentials,
         responses: Responses,
     ) -> Self {
+        let modes = Modes::attach(&engine, modes);
+        engine.start();
         Self(Arc::new(Shared {
             engine,
+            modes,
+            notes: std::sync::OnceLock::new(),
             credentials,
             responses,
             seen: Seen::default(),
@@ -94,6 +106,24 @@ impl Cache {
     #[inline]
     pub(crate) fn engine(&self) -> &Arc<Engine> {
         &self.0.engine
+    }
+
+    #[inline]
+    pub(crate) fn modes(&self) -> &Arc<Modes> {
+        &self.0.modes
+    }
+
+    pub(crate) fn notes(&self) -> Option<&Arc<Notes>> {
+        self.0.notes.get()
+    }
+
+    #[cfg(feature = "admin")]
+    pub(crate) fn keep_notes(&self) {
+        self.0.notes.get_or_init(|| {
+            let notes = Arc::new(Notes::new(self.engine().clock));
+            self.engine().observers.push(notes.clone());
+            notes
+        });
     }
 
     #[inline]

@@ -64,12 +64,12 @@ fn prefix(tag: &str) -> &str {
 impl Cache {
     /// Whether a policy has the tag, or an entry that was stored lately.
     pub(crate) fn has_used(&self, tag: &str) -> bool {
-        self.engine().notes.get().is_some_and(|notes| notes.was_stored(Tag::named(tag)))
+        self.notes().is_some_and(|notes| notes.was_stored(Tag::named(tag)))
             || self.tag_use().as_written(tag).is_some()
     }
 
     pub(super) fn note_purge(&self, tag: &str) {
-        if self.engine().notes.get().is_none() {
+        if self.notes().is_none() {
             return;
         }
         let (prefix, mut purged) = (prefix(tag), self.tag_use().purged.lock());

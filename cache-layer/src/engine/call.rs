@@ -71,7 +71,7 @@ impl Engine {
         };
         admission.report(verdict);
         if is_load {
-            route.count_load(began.elapsed(), verdict == CallResult::Succeeded);
+            self.count_load(route, began.elapsed(), verdict == CallResult::Succeeded);
         }
         if verdict != CallResult::Succeeded {
             tracing::debug!(?verdict, "the call to the origin failed");

@@ -8,14 +8,14 @@ use super::refresh::REFRESH_WEIGHT;
 use crate::backend::{Lease, Position, ReleaseReason};
 use crate::core::freshness::{adaptive_lead, may_fall_back};
 use crate::core::{
-    Content, Dependencies, Entry, Key, Lifetimes, Millis, Outcome, SECOND, Tag, VaryNames,
+    Content, Dependencies, Entry, Key, Lifetimes, Millis, Outcome, SECOND, VaryNames,
 };
 
 /// How long a hit-for-miss marker lasts after the last response that could not be shared.
 const HIT_FOR_MISS_TTL: Millis = 10 * SECOND;
 
 /// The state of things just before a load calls the origin.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(super) struct PurgeSnapshot {
     pub(super) id: u64,
     at: Millis,
@@ -104,18 +104,18 @@ impl Engine {
         self: &Arc<Self>,
         load: &Load,
         loader: &mut LoaderSlot,
-        new_entry: NewEntry,
+        mut new_entry: NewEntry,
         mut snapshot: PurgeSnapshot,
         lease: Option<Lease<'_>>,
     ) -> LoadResult {
+        for observer in self.observers.iter() {
+            observer.loaded(load, &mut new_entry, &snapshot.dependencies);
+        }
         let NewEntry { mut value, mut life, mut tags, variant } = new_entry;
         let now = self.clock.now();
         if load.rules.jitter && !life.is_pinned() {
             let draw = f64::from(snapshot.id as u32) / f64::from(u32::MAX);
             life.fresh -= (life.fresh as f64 * self.settings.jitter * draw) as Millis;
-        }
-        if self.verifies(&load.rules) {
-            tags.push(Tag::of_entry(load.key.base_bytes()));
         }
         let (is_outdated, intended) = (snapshot.dependencies.is_outdated, life);
         std::mem::take(&mut snapshot.dependencies).apply(&mut tags, &mut life, now);
@@ -138,7 +138,7 @@ impl Engine {
         }
         self.purge_log.stamp(&mut tags, snapshot.purge_log);
         entry.tags = tags.into();
-        entry.cost = u32::try_from(load.shadowed.unwrap_or(now - snapshot.at)).unwrap_or(u32::MAX);
+        entry.cost = u32::try_from(now - snapshot.at).unwrap_or(u32::MAX);
         let refreshes_ahead = self.adopt(load, loader, &mut entry);
         let entry = Arc::new(entry);
 
@@ -184,9 +184,7 @@ impl Engine {
         entry: &Arc<Entry>,
         vary_names: Option<&VaryNames>,
     ) -> bool {
-        if let Some(notes) = self.notes.get() {
-            notes.record_stored(&entry.tags);
-        }
+        self.observers.iter().for_each(|observer| observer.stored(entry));
         if !self.purge_log.keeps(entry) {
             return false;
         }
@@ -195,7 +193,7 @@ impl Engine {
         } else {
             self.store.insert(key.clone(), entry.clone());
         }
-        self.keep_running(&self.sweeper, Self::sweep);
+        self.keep_running(&self.tasks.sweeper, Self::sweep);
         if entry.life.is_pinned() {
             self.keep_renewing_pinned();
         }

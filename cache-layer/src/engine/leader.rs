@@ -42,7 +42,7 @@ impl Engine {
                 engine.refresh(load, None, |_| loader);
             }
         };
-        self.tasks.spawn(context.scope(flight).instrument(span.or_current()));
+        self.tasks.work.spawn(context.scope(flight).instrument(span.or_current()));
     }
 
     async fn run(
@@ -52,12 +52,12 @@ impl Engine {
         flight: &Arc<Flight>,
     ) -> LoadResult {
         // A load that begins after shutdown has nothing to be cut short by.
-        let abortable = !self.aborting.is_cancelled();
+        let abortable = !self.tasks.aborting.is_cancelled();
         let aborted = async || {
             if !abortable {
                 std::future::pending::<()>().await;
             }
-            self.aborting.cancelled().await;
+            self.tasks.aborting.cancelled().await;
             Failure::Shed(Shed::ShuttingDown)
         };
 
@@ -202,7 +202,7 @@ impl Engine {
             return Ok(None);
         };
         // A new node learns of the fleet's switches while its first requests wait for the connection.
-        if self.is_switched_off(load) {
+        if self.observers.iter().any(|observer| observer.pauses(load)) {
             return Ok(None);
         }
         let began = self.clock.now();

@@ -30,8 +30,8 @@ pub(crate) struct Rules {
     pub(crate) mode: Mode,
     /// The share of hits to verify, in place of the cache's.
     pub(crate) verify: Option<f32>,
-    /// Those two are as by default.
-    pub(crate) is_plain: bool,
+    /// One of those two is not as by default.
+    pub(crate) engages_modes: bool,
     pub(crate) ahead: Option<Ahead>,
     pub(crate) limit: Option<NonZeroUsize>,
     /// These three are `None` where the cache's own settings apply.
@@ -63,15 +63,12 @@ pub(crate) struct Load {
     pub(crate) client: u64,
     /// The value was handed in, not read from the origin.
     pub(super) is_set: bool,
-    /// It stores a trace for shadow mode, of an answer that took the origin this long.
-    pub(super) shadowed: Option<Millis>,
     pub(super) priority: Priority,
     pub(super) parent: Option<Arc<ActiveCall>>,
 }
 
 impl Load {
     pub(crate) fn new(key: Key, route: Arc<Route>, rules: Rules, seen: Option<Arc<Entry>>) -> Self {
-        route.note_mode(rules.mode);
         Self {
             key,
             route,
@@ -82,7 +79,6 @@ impl Load {
             exempt_from: None,
             client: 0,
             is_set: false,
-            shadowed: None,
             priority: Priority::Miss,
             parent: None,
         }

@@ -3,16 +3,13 @@
 use std::sync::Arc;
 
 use super::Engine;
-use crate::backend::Fleet;
 use crate::core::{Purge, PurgeSource, Tag};
 use crate::purge::{Filter, Owner};
 
 impl Owner for Engine {
     fn sweep_soon(self: Arc<Self>) {
         self.purge_log.sweep_wanted.notify_one();
-        if tokio::runtime::Handle::try_current().is_ok() {
-            self.keep_running(&self.sweeper, Self::sweep);
-        }
+        self.keep_running(&self.tasks.sweeper, Self::sweep);
     }
 
     fn resume(self: Arc<Self>) {
@@ -21,23 +18,19 @@ impl Owner for Engine {
 }
 
 impl Engine {
-    /// Starts the fleet's task, unless it is running. It may have gone with an earlier runtime.
-    pub(super) fn start_fleet(self: &Arc<Self>) {
-        let Some(duty) = self.fleet.as_ref().and_then(Fleet::take_duty) else { return };
-        let engine = self.clone();
-        self.supervisor.spawn(async move {
-            duty.supervise(&engine.limit, engine.settings.limit.most, &engine.store).await;
-        });
-    }
-
     pub(crate) fn purge(self: &Arc<Self>, purge: Purge, source: PurgeSource) {
+        self.start();
         self.purge_log.counts.add(source, 1);
         if let Some(fleet) = &self.fleet {
-            self.start();
             fleet.queue(purge);
         }
         self.purge_log.record(purge, self.clock.now());
-        self.queue_for_hook(purge);
+        self.announce(purge, source);
+    }
+
+    /// Tells the observers of a purge. Called alone, it reaches a CDN and leaves the entries as they are.
+    pub(crate) fn announce(&self, purge: Purge, source: PurgeSource) {
+        self.observers.iter().for_each(|observer| observer.purged(purge, source));
     }
 
     /// Whether the second tier, if any, now has this node's purges, and this node all of the others'.

@@ -10,6 +10,7 @@ use tokio::sync::Notify;
 
 use super::context::Context;
 use super::loader::LoaderSlot;
+use super::tasks::Job;
 use super::{Engine, Load, Loader};
 use crate::core::{Content, Entry, Key, Millis, duration};
 use crate::origin::{Priority, Waiters};
@@ -29,9 +30,8 @@ struct Refresh {
 pub(super) struct RefreshQueue {
     schedule: Mutex<Schedule>,
     changed: Notify,
-    /// Each is locked by its task, which ends with its runtime and is then started again.
-    scheduler: Arc<tokio::sync::Mutex<()>>,
-    renewer: Arc<tokio::sync::Mutex<()>>,
+    scheduler: Job,
+    renewer: Job,
 }
 
 #[derive(Default)]
@@ -90,7 +90,7 @@ impl Engine {
         loader: impl FnOnce(&Load) -> Box<dyn Loader>,
     ) {
         let Some(entry) = load.seen.clone() else { return };
-        if self.stopping.is_cancelled() || entry.set_refreshing(true) {
+        if self.tasks.stopping.is_cancelled() || entry.set_refreshing(true) {
             return;
         }
         (load.priority, load.parent, load.demand) =
@@ -113,7 +113,7 @@ impl Engine {
         loader: &mut LoaderSlot,
         entry: &Arc<Entry>,
     ) {
-        let Some(mut loader) = loader.take().filter(|_| !self.stopping.is_cancelled()) else {
+        let Some(mut loader) = loader.take().filter(|_| !self.tasks.stopping.is_cancelled()) else {
             return;
         };
         loader.leave_batch();
@@ -150,7 +150,8 @@ impl Engine {
         let Refresh { mut load, loader, context } = *refresh;
         let is_current =
             self.store.peek(load.key.bytes()).is_some_and(|stored| Arc::ptr_eq(&stored, &entry));
-        if is_current && entry.hits() > 0 && !self.is_switched_off(&load) {
+        let is_paused = || self.observers.iter().any(|observer| observer.pauses(&load));
+        if is_current && entry.hits() > 0 && !is_paused() {
             load.seen = Some(entry);
             self.refresh_in(|| context, load, None, |_| loader);
         }

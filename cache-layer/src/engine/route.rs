@@ -1,15 +1,15 @@
 //! What the cache keeps for each route: its guard and its counts.
 
+use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::atomic::{AtomicU8, AtomicU64};
 use std::sync::{Arc, Once, OnceLock};
 use std::time::Duration;
 
 use parking_lot::RwLock;
 
-use super::{Counts, Engine, Notes};
-use crate::core::{Content, Entry, Mode, Outcome, Tag, thread_number};
-use crate::origin::Guard;
+use super::Engine;
+use crate::core::{Content, Entry, Outcome, thread_number};
+use crate::origin::{Guard, History};
 
 /// Further names share one route, which bounds memory and metric labels.
 const MAX_ROUTES: usize = 512;
@@ -33,24 +33,10 @@ pub(crate) struct Route {
     pub(crate) failed_loads: AtomicU64,
     pub(crate) load_micros: AtomicU64,
     pub(crate) expiry_waits: AtomicU64,
-    pub(crate) comparisons: Counts,
-    /// Its policy's.
-    mode: AtomicU8,
     outcomes: [Stripe; STRIPES],
 }
 
 impl Route {
-    /// The mode of the policy that it last met on the way to the origin.
-    pub(crate) fn configured_mode(&self) -> Mode {
-        [Mode::Off, Mode::Shadow, Mode::On][usize::from(self.mode.load(Relaxed))]
-    }
-
-    pub(crate) fn note_mode(&self, configured: Mode) {
-        if self.configured_mode() != configured {
-            self.mode.store(configured as u8, Relaxed);
-        }
-    }
-
     #[inline]
     pub(crate) fn count(&self, outcome: Outcome) {
         self.outcomes[thread_number() % STRIPES].0[outcome as usize].fetch_add(1, Relaxed);
@@ -59,22 +45,16 @@ impl Route {
     pub(crate) fn total(&self, outcome: Outcome) -> u64 {
         self.outcomes.iter().map(|stripe| stripe.0[outcome as usize].load(Relaxed)).sum()
     }
-
-    pub(super) fn count_load(&self, took: Duration, succeeded: bool) {
-        self.loads.fetch_add(1, Relaxed);
-        self.failed_loads.fetch_add((!succeeded).into(), Relaxed);
-        self.load_micros.fetch_add(took.as_micros() as u64, Relaxed);
-        #[cfg(feature = "metrics")]
-        super::recorder::record_load(&self.name, took);
-    }
 }
+
+type Watch = Box<dyn Fn(&Route, Outcome) + Send + Sync>;
 
 /// Counts one request when dropped, so that each has exactly one outcome even if its caller leaves.
 pub(crate) struct OutcomeGuard {
     pub(crate) route: Arc<Route>,
     outcome: Option<Outcome>,
-    /// Where to note the outcome, and under which tags.
-    pub(crate) watch: Option<Box<(Arc<Notes>, [Tag; 2])>>,
+    /// Also told of the outcome.
+    pub(crate) watch: Option<Watch>,
     found_expired: bool,
 }
 
@@ -108,25 +88,48 @@ impl Drop for OutcomeGuard {
         if self.found_expired && matches!(outcome, Outcome::Loaded | Outcome::Coalesced) {
             self.route.expiry_waits.fetch_add(1, Relaxed);
         }
-        if let Some((notes, tags)) = self.watch.as_deref() {
-            notes.record(tags, &self.route.name, outcome);
+        if let Some(watch) = &self.watch {
+            watch(&self.route, outcome);
         }
+    }
+}
+
+/// Something for each route, made when it is first needed.
+pub(crate) struct PerRoute<T>(Box<[OnceLock<Box<T>>]>);
+
+impl<T> Default for PerRoute<T> {
+    fn default() -> Self {
+        Self((0..=MAX_ROUTES).map(|_| OnceLock::new()).collect())
+    }
+}
+
+impl<T> PerRoute<T> {
+    pub(crate) fn get_or_init(&self, route: &Route, make: impl FnOnce() -> T) -> &T {
+        self.0[usize::from(route.id)].get_or_init(|| Box::new(make()))
+    }
+
+    pub(crate) fn of(&self, route: &Route) -> &T
+    where
+        T: Default,
+    {
+        self.get_or_init(route, T::default)
     }
 }
 
 pub(crate) struct Routes {
     by_name: RwLock<foldhash::HashMap<Arc<str>, Arc<Route>>>,
     by_id: Box<[OnceLock<Arc<Route>>]>,
+    history: Arc<History>,
+}
+
+impl Default for Routes {
+    fn default() -> Self {
+        let by_id = (0..=MAX_ROUTES).map(|_| OnceLock::new()).collect();
+        Self { by_name: RwLock::default(), by_id, history: Arc::default() }
+    }
 }
 
 impl Routes {
-    pub(super) fn new() -> Self {
-        Self {
-            by_name: RwLock::default(),
-            by_id: (0..=MAX_ROUTES).map(|_| OnceLock::new()).collect(),
-        }
-    }
-
     #[inline]
     pub(crate) fn by_id(&self, id: u16) -> Option<&Arc<Route>> {
         self.by_id.get(usize::from(id))?.get()
@@ -143,6 +146,13 @@ impl Routes {
 }
 
 impl Engine {
+    pub(super) fn count_load(&self, route: &Route, took: Duration, succeeded: bool) {
+        route.loads.fetch_add(1, Relaxed);
+        route.failed_loads.fetch_add((!succeeded).into(), Relaxed);
+        route.load_micros.fetch_add(took.as_micros() as u64, Relaxed);
+        self.observers.iter().for_each(|observer| observer.called(route, took));
+    }
+
     pub(crate) fn route(&self, name: &str) -> Arc<Route> {
         if let Some(route) = self.routes.by_name.read().get(name) {
             return route.clone();
@@ -158,7 +168,7 @@ impl Engine {
                     id as u16,
                     name.clone(),
                     self.clock,
-                    self.history.clone(),
+                    self.routes.history.clone(),
                     self.limit.clone(),
                 ),
                 name: name.clone(),
@@ -168,8 +178,6 @@ impl Engine {
                 failed_loads: 0.into(),
                 load_micros: 0.into(),
                 expiry_waits: 0.into(),
-                comparisons: Counts::default(),
-                mode: (Mode::On as u8).into(),
                 outcomes: std::array::from_fn(|_| Stripe(std::array::from_fn(|_| 0.into()))),
             });
             self.routes.by_id[id].get_or_init(|| route).clone()

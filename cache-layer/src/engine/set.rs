@@ -58,7 +58,7 @@ impl Engine {
             is_first.then(|| Writer { engine: self.clone(), key: Some(key) })
         };
         if let Some(mut writer) = writer {
-            self.tasks.spawn(async move {
+            self.tasks.work.spawn(async move {
                 while let Some(set) = writer.next() {
                     writer.engine.apply_set(set).await;
                 }

@@ -57,10 +57,6 @@ impl Engine {
         (flight.clone(), Some(LeaderGuard::new(self, &load.key, flight)))
     }
 
-    pub(crate) fn is_loading(&self, key: &Key) -> bool {
-        self.flights.lock().contains_key(key)
-    }
-
     /// Begins a flight that later callers join in place of any that is running.
     pub(super) fn supersede(self: &Arc<Self>, key: &Key) -> LeaderGuard {
         let flight = Arc::<Flight>::default();

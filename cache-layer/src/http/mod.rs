@@ -2,11 +2,11 @@
 
 #[cfg(feature = "macros")]
 pub mod attribute;
-mod compare;
 #[cfg(any(test, fuzzing))]
 #[cfg_attr(test, allow(unreachable_pub))]
 pub mod fuzzing;
 mod load;
+mod modes;
 pub(crate) mod request;
 pub(crate) mod response;
 mod rules;

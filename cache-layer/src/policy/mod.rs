@@ -158,7 +158,7 @@ impl Policy {
             revision: 0,
             mode: Mode::On,
             verify: None,
-            is_plain: true,
+            engages_modes: false,
             ahead: None,
             limit: None,
             breaker: None,
@@ -198,7 +198,7 @@ impl Policy {
         let spec = Arc::make_mut(&mut self.0);
         spec.fingerprint.take();
         change(spec);
-        spec.rules.is_plain = spec.rules.mode == Mode::On && spec.rules.verify.is_none();
+        spec.rules.engages_modes = spec.rules.mode != Mode::On || spec.rules.verify.is_some();
         if let Some(conflict) = spec.conflict() {
             panic!("{conflict}");
         }

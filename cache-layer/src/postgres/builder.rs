@@ -194,6 +194,7 @@ impl FollowerBuilder {
             state: engine.purge_log.follow(slot, &server, stamp, families, engine.clock.now()),
             config,
             engine,
+            modes: self.cache.modes().clone(),
             server,
             source: Default::default(),
             is_vacant: watch::Sender::new(false),

@@ -12,6 +12,7 @@ use super::wire::{APPLICATION, Address};
 use crate::backend::Fleet;
 use crate::core::{Purge, PurgeKind, PurgeSource};
 use crate::engine::Engine;
+use crate::modes::Modes;
 use crate::purge::FollowerState;
 
 pub(super) struct Config {
@@ -27,6 +28,7 @@ pub(super) struct Config {
 pub(super) struct Context {
     pub(super) config: Config,
     pub(super) engine: Arc<Engine>,
+    pub(super) modes: Arc<Modes>,
     pub(super) state: Arc<FollowerState>,
     pub(super) source: OnceLock<Arc<dyn Source>>,
     /// Tells this server's slot from one of the same name on another.
@@ -95,7 +97,7 @@ impl Context {
         for purge in everything.into_set(feeds) {
             if purge.kind == PurgeKind::Hard && !feeds.iter().any(|feed| feed.is_refill(purge)) {
                 doubted.push(purge.tag);
-                self.engine.queue_for_hook(Purge::soft(purge.tag));
+                self.engine.announce(Purge::soft(purge.tag), PurgeSource::Database);
             } else {
                 self.engine.purge(purge, PurgeSource::Database);
             }

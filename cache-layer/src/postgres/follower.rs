@@ -25,7 +25,8 @@ impl Follower {
     /// It is [`Cache::read_your_writes`](crate::Cache::read_your_writes) with the cookie, so it covers
     /// the application's own purges, and the cache's other followers, too.
     pub fn layer(&self) -> ReadYourWritesLayer {
-        ReadYourWritesLayer::new(self.0.engine.clone()).cookie("cache-position")
+        ReadYourWritesLayer::new(self.0.engine.clone(), self.0.modes.clone())
+            .cookie("cache-position")
     }
 
     /// Waits until everything that was committed before this call has been purged on this node. It is

@@ -75,6 +75,7 @@ impl Node {
             Engine::new(settings, Some((link, terms))),
             Default::default(),
             Default::default(),
+            Default::default(),
         );
         let host = Host { id, born: now, clock: Clock::start(), shared: Arc::clone(shared) };
         drop(inside);

@@ -19,7 +19,7 @@ use super::codec::{self, Format, Storable, Typed};
 use super::current_load;
 use super::loader::ValueLoader;
 use super::lookup::ValueLookup;
-use super::mode::{self, Passing};
+use super::modes::{self, Passing};
 use crate::backend::Decode;
 use crate::core::{Entry, Failure, Key, KeyBuf, Millis, Shed, Tag};
 use crate::engine::{
@@ -108,7 +108,7 @@ impl Cache {
                 }
                 ValueLookup::Verify(value, load) => {
                     let loader = alone(&load, policy, id.clone(), missing.loader.clone());
-                    verifying.extend(mode::verify(engine, *load, policy, Box::new(loader)));
+                    verifying.extend(modes::verify(self, *load, policy, Box::new(loader)));
                     values.extend(value.map(|value| (id, value)));
                 }
                 ValueLookup::Pass(it) => passing.push((id, *it)),
@@ -151,22 +151,22 @@ impl Cache {
         Fut: Future<Output = Result<Found<K, T>, E>> + Send + 'static,
     {
         let (ids, call) = (passing.iter().map(|(id, _)| id.clone()).collect(), loader.clone());
-        let watch = self.engine().watch(&passing[0].1.load);
-        let (result, mut watched) = watch.run(async move { call(ids).await }).await;
-        watched.took = watched.took.div_f64(passing.len() as f64);
+        let (first, work) = (&passing[0].1.load, async move { call(ids).await });
+        let (result, mut done) = self.engine().load_directly(first, work).await;
+        done.took = done.took.div_f64(passing.len() as f64);
         let mut found = match result {
             Ok(found) => found,
             Err(error) => {
-                passing.into_iter().for_each(|(_, it)| it.fail(self, &watched));
+                passing.into_iter().for_each(|(_, it)| it.fail(self, &done));
                 return Err(LoadError::Loader(Arc::new(error)));
             }
         };
         let finish = |(id, it): (K, Passing)| {
-            let ((value, tags), ttl) = (found.take(&id), watched.dependencies.ttl);
+            let ((value, tags), ttl) = (found.take(&id), done.dependencies().ttl);
             let mut entry = Format::serialized().new_entry(value, it.tag, policy.spec(), ttl);
             entry.tags.extend(tags);
             let again = Box::new(alone(&it.load, policy, id.clone(), loader.clone()));
-            let value = it.finish::<Option<T>>(self, policy, (entry, watched.clone()), || again);
+            let value = it.finish::<Option<T>>(self, policy, (entry, done.clone()), || again);
             Some((id, value??))
         };
         Ok(passing.into_iter().filter_map(finish).collect())

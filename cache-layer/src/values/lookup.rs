@@ -6,7 +6,7 @@ use std::sync::Arc;
 use super::LoadError;
 use super::codec::{self, Format, Shareable, Typed};
 use super::loader::ValueLoader;
-use super::mode::{self, Passing};
+use super::modes::{self, Passing};
 use crate::core::freshness::{Decision, Demand};
 use crate::core::{Content, Entry, KeyBuf, Mode, Outcome, Purge, Tag};
 use crate::engine::{Caller, Load, LoadResult, Loader, OutcomeGuard, Waiter};
@@ -41,8 +41,8 @@ impl Cache {
         is_behind: bool,
     ) -> ValueLookup<T> {
         let (engine, rules) = (self.engine(), &policy.spec().rules);
-        let is_plain = engine.is_plain(rules);
-        if !is_plain && let Some(passing) = self.passing(key, policy) {
+        let is_engaged = self.modes().are_engaged(rules);
+        if is_engaged && let Some(passing) = self.passing(key, policy) {
             return ValueLookup::Pass(passing);
         }
         let (seen, dependent) = (engine.store.get(key.bytes()), engine.dependent(rules));
@@ -66,7 +66,7 @@ impl Cache {
                 Decision::Refresh => {
                     ValueLookup::Refresh(value, Box::new(self.load_of(key, policy, seen)))
                 }
-                _ if !is_plain && engine.samples(rules) => {
+                _ if is_engaged && self.modes().samples(rules) => {
                     ValueLookup::Verify(value, Box::new(self.load_of(key, policy, seen)))
                 }
                 _ => ValueLookup::Hit(value),
@@ -80,15 +80,15 @@ impl Cache {
 
     fn mode_for(&self, policy: &Policy) -> Mode {
         let spec = policy.spec();
-        self.engine().mode(spec.rules.mode, || spec.name.as_deref().unwrap_or("values"))
+        self.modes().mode(spec.rules.mode, || spec.name.as_deref().unwrap_or("values"))
     }
 
     /// `None` if the value's route is on. The cache's own values have no mode.
     #[cold]
     fn passing(&self, key: &KeyBuf, policy: &Policy) -> Option<Box<Passing>> {
-        let (engine, mode) = (self.engine(), self.mode_for(policy));
+        let mode = self.mode_for(policy);
         let load = (mode != Mode::On).then(|| self.load_of(key, policy, None))?;
-        (!load.key.is_lasting()).then(|| Box::new(Passing::new(engine, &load, policy, mode)))
+        (!load.key.is_lasting()).then(|| Box::new(Passing::new(self, &load, policy, mode)))
     }
 
     /// The value that `lookup` found, or else that of a load. A hit makes no loader.
@@ -112,7 +112,7 @@ impl Cache {
             ValueLookup::Verify(value, load) => {
                 let loader = loader(&load);
                 let policy = loader.policy.clone();
-                if let Some(done) = mode::verify(self.engine(), *load, &policy, Box::new(loader)) {
+                if let Some(done) = modes::verify(self, *load, &policy, Box::new(loader)) {
                     done.await;
                 }
                 return Ok(value);

@@ -9,7 +9,7 @@ mod local;
 mod lookup;
 #[cfg(feature = "macros")]
 pub mod memoize;
-mod mode;
+mod modes;
 mod shape;
 mod single;
 

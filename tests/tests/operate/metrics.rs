@@ -6,7 +6,7 @@ use std::process::Command;
 use std::time::Duration;
 
 use cache_layer::{Cache, Policy};
-use cache_layer_tests::{Logs, Postgres, Redis, eventually};
+use cache_layer_tests::{Postgres, Redis, eventually};
 use metrics::set_default_local_recorder;
 use metrics_exporter_prometheus::{PrometheusBuilder, PrometheusRecorder};
 use serde_json::{Value, json};
@@ -102,7 +102,7 @@ async fn the_gauges_of_several_caches_stay_apart() {
     let recorder = recorder();
     let _installed = set_default_local_recorder(&recorder);
     let mut sites = Vec::new();
-    for (entries, name) in [(1, ""), (2, ""), (3, "pages"), (4, "pages")] {
+    for (entries, name) in [(1, ""), (2, "pages"), (3, "rows")] {
         let site = Site::new(Cache::builder().metrics_name(name), Policy::ttl(HOUR), "");
         for id in 0..entries {
             site.item(id).await;
@@ -110,9 +110,9 @@ async fn the_gauges_of_several_caches_stay_apart() {
         tokio::time::sleep(A_ROUND).await;
         sites.push(site);
     }
-    let labels = ["", r#"{cache="2"}"#, r#"{cache="pages"}"#, r#"{cache="pages-2"}"#];
+    let labels = ["", r#"{cache="pages"}"#, r#"{cache="rows"}"#];
     let entries = labels.map(|label| sample(&recorder, &format!("cache_layer_entries{label}")));
-    assert_eq!(entries, [1.0, 2.0, 3.0, 4.0].map(Some));
+    assert_eq!(entries, [1.0, 2.0, 3.0].map(Some));
 }
 
 #[tokio::test(start_paused = true)]
@@ -120,23 +120,12 @@ async fn a_recorder_of_the_version_that_axum_prometheus_uses_gets_the_same_serie
     let (new, old) = (recorder(), metrics_exporter_prometheus_0_18::PrometheusBuilder::new());
     let old = old.set_buckets(&[0.1, 1.0]).unwrap().build_recorder();
     let _old = metrics_0_24::set_default_local_recorder(&old);
-    site_with_hits(3).await.cache.shutdown().await;
     let _new = set_default_local_recorder(&new);
     site_with_hits(3).await.cache.shutdown().await;
 
     let [old, new] = [old.handle().render(), new.handle().render()];
     assert!(old.contains(&format!("{HITS} 3")), "{old}");
     assert_eq!(BTreeSet::from_iter(old.lines()), BTreeSet::from_iter(new.lines()));
-}
-
-#[tokio::test(start_paused = true)]
-async fn metrics_that_go_nowhere_are_logged_once() {
-    let (logs, recorder) = (Logs::capture(), recorder());
-    let _site = site_with_hits(0).await;
-    tokio::time::sleep(Duration::from_secs(130)).await;
-    let _installed = set_default_local_recorder(&recorder);
-    tokio::time::sleep(Duration::from_secs(70)).await;
-    assert_eq!(logs.count("go nowhere"), 1);
 }
 
 #[tokio::test(start_paused = true)]

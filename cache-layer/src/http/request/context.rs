@@ -80,13 +80,11 @@ impl<'a> RouteContext<'a> {
     }
 
     pub(crate) fn route(&self, request: &Parts) -> Arc<Route> {
-        let route = self.cache.engine().route(self.name(request));
-        route.note_mode(self.policy.spec().rules.mode);
-        route
+        self.cache.engine().route(self.name(request))
     }
 
     pub(crate) fn mode(&self, request: &Parts) -> Mode {
-        self.cache.engine().mode(self.policy.spec().rules.mode, || self.name(request))
+        self.cache.modes().mode(self.policy.spec().rules.mode, || self.name(request))
     }
 }
 

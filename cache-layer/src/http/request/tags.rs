@@ -22,7 +22,7 @@ pub(crate) struct PolicyTags {
 impl PolicyTags {
     pub(crate) fn of(context: &RouteContext<'_>, request: &mut Parts) -> Self {
         let spec = context.policy.spec();
-        if context.cache.engine().notes.get().is_some() {
+        if context.cache.notes().is_some() {
             context.cache.tag_use().learn(spec);
         }
         let implied: Vec<_> = spec.tags.iter().filter_map(|tag| Template::within(tag)).collect();

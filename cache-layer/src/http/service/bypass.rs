@@ -55,7 +55,7 @@ pub(super) fn unknown<S: Origin<B>, B: Body + Send + 'static>(
 
 /// A request whose route is off. Its body is not looked at, so it is a write if it could be one.
 #[inline(never)]
-pub(super) fn off<S: Origin<B>, B: Body + Send + 'static>(
+pub(crate) fn off<S: Origin<B>, B: Body + Send + 'static>(
     context: RouteContext<'_>,
     request: Request<B>,
     origin: S,
@@ -75,7 +75,7 @@ pub(super) fn off<S: Origin<B>, B: Body + Send + 'static>(
 
 /// Unless the route is on, the request and its answer are left as they are. Only a write's purges
 /// remain, and the mark that keeps an answer out of a CDN.
-pub(super) fn in_mode<S: Origin<B>, B: Body + Send + 'static>(
+pub(crate) fn in_mode<S: Origin<B>, B: Body + Send + 'static>(
     context: RouteContext<'_>,
     request: Request<B>,
     why: Outcome,
@@ -85,7 +85,7 @@ pub(super) fn in_mode<S: Origin<B>, B: Body + Send + 'static>(
     let (mut request, body) = request.into_parts();
     let (cache, policy) = (context.cache.clone(), context.policy.clone());
     let mut recorder = OutcomeGuard::new(context.route(&request));
-    super::inspect::watch(cache.engine(), &request, &mut recorder);
+    super::inspect::watch(&cache, &request, &mut recorder);
     let is_cached_post = request.method == Method::POST && policy.spec().bodies.post;
     // An upgrade too takes a permit, until its response: anyone can send the header.
     let is_read = match why {
@@ -149,7 +149,8 @@ pub(super) fn in_mode<S: Origin<B>, B: Body + Send + 'static>(
         // An inner layer that has claimed the request counts it.
         recorder.set((!nest.is_claimed()).then_some(why));
         if let Some(began) = began.filter(|_| !nest.is_claimed()) {
-            recorder.route.count_shadow(began.elapsed(), false, false);
+            let took = began.elapsed();
+            cache.modes().tally(&recorder.route, |it| it.count_shadow(took, false, false));
         }
         if why == Outcome::Credentials && !nest.is_claimed() {
             warn_of_credentials(&recorder.route);

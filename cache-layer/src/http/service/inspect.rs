@@ -2,18 +2,18 @@
 
 use http::request::Parts;
 
-use crate::engine::{Engine, OutcomeGuard};
+use crate::Cache;
+use crate::engine::OutcomeGuard;
 use crate::http::request::address::Address;
 
 /// Has the request's outcome noted under its URL, if anyone can ask for it. A write is left out: it
 /// would hide why the reads are not cached.
-pub(crate) fn watch(engine: &Engine, request: &Parts, recorder: &mut OutcomeGuard) {
-    if let Some(notes) = engine.notes.get().filter(|_| request.method.is_safe()) {
+pub(crate) fn watch(cache: &Cache, request: &Parts, recorder: &mut OutcomeGuard) {
+    if let Some(notes) = cache.notes().filter(|_| request.method.is_safe()).cloned() {
         let address = Address::of(request);
-        recorder.watch = Some(Box::new((
-            notes.clone(),
-            [address.normal_tag(), address.normal_tag_on_any_host()],
-        )));
+        let tags = [address.normal_tag(), address.normal_tag_on_any_host()];
+        recorder.watch =
+            Some(Box::new(move |route, outcome| notes.record(&tags, &route.name, outcome)));
     }
 }
 

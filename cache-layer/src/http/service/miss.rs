@@ -17,6 +17,7 @@ use crate::http::load::loader::{HttpLoader, ToLeader};
 use crate::http::load::origin::Origin;
 use crate::http::load::origin_request::OriginRequest;
 use crate::http::load::partial::PartialResponse;
+use crate::http::modes::replay;
 use crate::http::request::context::RouteContext;
 use crate::http::request::lookup::Lookup;
 use crate::http::request::nest::Nest;
@@ -28,16 +29,16 @@ use crate::http::response::respond::{self, Answer, Status};
 use crate::http::response::{outcome, own};
 use crate::policy::Audience;
 
-pub(super) struct MissHandler<S: Origin<B>, B> {
+pub(crate) struct MissHandler<S: Origin<B>, B> {
     cache: Cache,
-    pub(super) request: Arc<OriginRequest>,
+    pub(crate) request: Arc<OriginRequest>,
     origin: S,
     leader: Option<ToLeader<S::Failure>>,
     body: PhantomData<fn() -> B>,
 }
 
 impl<S: Origin<B>, B: Default + Send + 'static> MissHandler<S, B> {
-    pub(super) fn new(
+    pub(crate) fn new(
         context: RouteContext<'_>,
         mut head: Parts,
         lookup: Lookup,
@@ -90,7 +91,7 @@ impl<S: Origin<B>, B: Default + Send + 'static> MissHandler<S, B> {
         let (this, load) = Self::new(context, head, lookup, origin);
         // Made here, so that a future which is never polled is still counted.
         let mut recorder = OutcomeGuard::of_miss(&load.route, load.seen.as_deref());
-        super::inspect::watch(context.cache.engine(), &this.request.head, &mut recorder);
+        super::inspect::watch(context.cache, &this.request.head, &mut recorder);
         Box::pin(async move {
             let engine = this.cache.engine().clone();
             let (outcome, answer) = this.answer(load, only_if_cached).await;
@@ -295,6 +296,7 @@ fn trusts_unmarked(context: &RouteContext<'_>) -> bool {
 
 impl<S: Origin<B>, B: Default + Send + 'static> Caller for MissHandler<S, B> {
     fn loader(&mut self, _: usize, load: &Load) -> Box<dyn Loader> {
+        replay::note_loader(&self.cache, &self.request);
         let leader = self.leader.clone().filter(|_| !load.is_refresh());
         let (request, origin) = (self.request.clone(), self.origin.clone());
         Box::new(HttpLoader { request, origin, leader, body: PhantomData })

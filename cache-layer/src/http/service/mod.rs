@@ -10,9 +10,7 @@ pub(crate) mod read_your_writes;
 #[cfg(feature = "toml")]
 pub(crate) mod reload;
 pub(crate) mod serve;
-mod shadow;
 #[cfg(feature = "toml")]
 pub(crate) mod table;
-mod verify;
-mod with_body;
+pub(crate) mod with_body;
 pub(crate) mod write;

@@ -16,6 +16,7 @@ use crate::backend::Position;
 use crate::core::Mode;
 use crate::engine::Engine;
 use crate::http::request::position;
+use crate::modes::Modes;
 use crate::purge::FollowerState;
 
 /// Nodes follow within 250 ms, so this is for outages. A CDN may pass requests with a cookie meanwhile.
@@ -48,7 +49,7 @@ impl Cache {
     /// If the cache follows PostgreSQL, the position covers the commits before the response too. With no
     /// follower and no fleet, nothing can be behind, and no position is sent.
     pub fn read_your_writes(&self) -> ReadYourWritesLayer {
-        ReadYourWritesLayer::new(self.engine().clone())
+        ReadYourWritesLayer::new(self.engine().clone(), self.modes().clone())
     }
 }
 
@@ -57,12 +58,13 @@ impl Cache {
 #[must_use]
 pub struct ReadYourWritesLayer {
     engine: Arc<Engine>,
+    modes: Arc<Modes>,
     cookie: Option<Arc<str>>,
 }
 
 impl ReadYourWritesLayer {
-    pub(crate) fn new(engine: Arc<Engine>) -> Self {
-        Self { engine, cookie: None }
+    pub(crate) fn new(engine: Arc<Engine>, modes: Arc<Modes>) -> Self {
+        Self { engine, modes, cookie: None }
     }
 
     /// Also sends the position as a cookie of this name, which a browser returns by itself.
@@ -203,7 +205,8 @@ where
 
     fn call(&mut self, mut request: Request<ReqBody>) -> Self::Future {
         let (engine, cookie) = (&self.layer.engine, self.layer.cookie.as_deref());
-        let is_unread = |it: &Position| !engine.has_read(*it) && engine.cache_mode() == Mode::On;
+        let is_unread =
+            |it: &Position| !engine.has_read(*it) && self.layer.modes.cache_mode() == Mode::On;
         let mut unread =
             Vec::from_iter(position::carried(request.headers(), cookie).filter(is_unread));
         if let Some(name) = cookie {

@@ -10,6 +10,7 @@ use arc_swap::ArcSwap;
 use parking_lot::Mutex;
 
 use crate::engine::Engine;
+use crate::modes::Modes;
 use crate::{Cache, Policies, Policy};
 
 const WATCH_EVERY: Duration = Duration::from_millis(500);
@@ -25,6 +26,7 @@ struct Shared {
     policies: ArcSwap<Policies>,
     replacing: Mutex<()>,
     engine: Weak<Engine>,
+    modes: Arc<Modes>,
 }
 
 impl PoliciesHandle {
@@ -33,6 +35,7 @@ impl PoliciesHandle {
             policies: ArcSwap::from_pointee(policies),
             replacing: Mutex::new(()),
             engine: Arc::downgrade(cache.engine()),
+            modes: cache.modes().clone(),
         }))
     }
 
@@ -71,7 +74,7 @@ impl PoliciesHandle {
         for route in engine.routes.iter() {
             let is_its = |policy: &&Policy| policy.spec().name.as_deref() == Some(&*route.name);
             if let Some(after) = new.iter().find(is_its) {
-                route.note_mode(after.spec().rules.mode);
+                self.0.modes.note_configured(route, after.spec().rules.mode);
             }
             for before in old.iter().filter(is_its) {
                 route.revision.store(revision, Relaxed);

@@ -1,24 +1,22 @@
 //! Where every request enters, and where a hit ends: no await, no box, and the key on the stack.
 
-use futures_util::FutureExt;
-use futures_util::future::Either;
 use http::{Method, Request};
 use http_body::Body;
 
 use super::future::{ResponseFuture, State};
 use super::miss::MissHandler;
-use super::{bypass, checked, shadow, verify, with_body};
-use crate::CacheOutcome;
+use super::{bypass, checked, with_body};
 use crate::core::freshness::{Decision, Demand};
 use crate::core::{Content, Entry, Mode, Outcome};
 use crate::http::load::cdn;
 use crate::http::load::origin::Origin;
+use crate::http::modes::serve::{self as modes, LazyOrigin};
 use crate::http::request::context::RouteContext;
 use crate::http::request::lookup::Lookup;
 use crate::http::request::{flags, key, redirect, session};
 use crate::http::response::cached::CachedResponse;
 use crate::http::response::outcome;
-use crate::http::response::respond::{self, Answer, OwnCopy, Status};
+use crate::http::response::respond::{self, OwnCopy, Status};
 use crate::store::Seated;
 
 /// An entry with this many hits is worth the memory that makes the next ones quicker.
@@ -53,57 +51,11 @@ fn serve_now<S: Origin<B>, B: Body + Default + Send + 'static>(
     request: Request<B>,
     origin: impl FnOnce() -> S,
 ) -> ResponseFuture<S::Failure> {
-    if context.cache.engine().is_plain(&context.policy.spec().rules) {
-        from_cache(context, request, origin)
-    } else {
-        by_mode(context, request, origin)
+    if context.cache.modes().are_engaged(&context.policy.spec().rules) {
+        let on = |request, origin: LazyOrigin<S, _>| from_cache(context, request, || origin.get());
+        return modes::serve(context, request, origin, on, serve_again);
     }
-}
-
-/// The way in while anything is switched, verified, or to be given its outcome.
-#[cold]
-#[inline(never)]
-fn by_mode<S: Origin<B>, B: Body + Default + Send + 'static>(
-    context: RouteContext<'_>,
-    request: Request<B>,
-    origin: impl FnOnce() -> S,
-) -> ResponseFuture<S::Failure> {
-    let (engine, (head, body)) = (context.cache.engine(), request.into_parts());
-    let mode = context.mode(&head);
-    if mode != Mode::On {
-        let needs_body =
-            context.body.is_none() && context.policy.spec().bodies.covers(&head.method);
-        let request = Request::from_parts(head, body);
-        return ResponseFuture(State::Waiting(match mode {
-            Mode::Shadow if needs_body => {
-                return with_body::serve(context, request, origin(), serve_again);
-            }
-            Mode::Shadow => shadow::serve(context, request, origin()),
-            _ => bypass::off(context, request, origin()),
-        }));
-    }
-    // The inner service is cloned only if something may call it.
-    let (origin, verifying) = if engine.samples(&context.policy.spec().rules) {
-        let (origin, has_body) = (origin(), flags::has_body(&head, &body));
-        (Either::Left(origin.clone()), verify::begin(context, head.clone(), has_body, origin))
-    } else {
-        (Either::Right(origin), None)
-    };
-    let origin = || match origin {
-        Either::Left(made) => made,
-        Either::Right(make) => make(),
-    };
-    let mut future = from_cache(context, Request::from_parts(head, body), origin);
-    if let State::Ready(ready) = &mut future.0 {
-        let is_plain_hit = |it: &mut Answer| it.extensions().get::<CacheOutcome>().is_none();
-        if let Some(answer) = ready.take_if(is_plain_hit) {
-            *ready = Some(outcome::note(engine, Outcome::Hit, answer));
-        }
-    }
-    match verifying {
-        Some(done) => ResponseFuture(State::Waiting(Box::pin(done.then(|()| future)))),
-        None => future,
-    }
+    from_cache(context, request, origin)
 }
 
 #[inline(always)]
@@ -132,11 +84,12 @@ where
         lookup.demand.behind = engine.ticket();
     }
     let is_whole = !lookup.flags.selective && request.method != Method::HEAD;
-    let is_plain = is_whole && lookup.demand == Demand::default() && lookup.unknown.is_empty();
+    let takes_any_entry =
+        is_whole && lookup.demand == Demand::default() && lookup.unknown.is_empty();
     let mut is_sample;
     loop {
         let plain_hit = |entry: &Entry, copy: &mut OwnCopy| {
-            let now = is_plain.then(|| engine.clock.now())?;
+            let now = takes_any_entry.then(|| engine.clock.now())?;
             engine.count_if_plain_hit(entry, &spec.rules, now).then(|| copy.hit(entry.age(now)))
         };
         is_sample = match engine.store.front().serve(lookup.key.bytes(), plain_hit) {
@@ -197,7 +150,6 @@ where
         let answer = respond::from_entry(entry, stored, now, Status::of(outcome, None));
         let answer = cdn::tailor(engine, spec, entry, answer, (!is_whole).then_some(&request));
         if decision == Decision::Refresh && !session::is_exposed(&context, &request) {
-            verify::note_loader(&context, &request, &lookup);
             MissHandler::refresh(context, request, lookup, origin());
         }
         return ResponseFuture(State::Ready(Some(outcome::note(engine, outcome, answer))));
@@ -207,7 +159,6 @@ where
         let bypass = bypass::bypass(context, request, Outcome::Session, origin());
         return ResponseFuture(State::Waiting(bypass));
     }
-    verify::note_loader(&context, &request, &lookup);
     ResponseFuture(State::Waiting(MissHandler::miss(context, request, lookup, origin())))
 }
 

@@ -16,7 +16,7 @@ use crate::http::rules::rpc;
 
 /// Takes the body in, and then lets the request `enter` again with that in its context.
 #[inline(never)]
-pub(super) fn serve<S: Origin<B>, B: Body + Send + 'static>(
+pub(crate) fn serve<S: Origin<B>, B: Body + Send + 'static>(
     context: RouteContext<'_>,
     request: Request<B>,
     origin: S,

@@ -65,8 +65,12 @@ async fn drive(scenario: &Scenario) -> History {
     // Early refresh draws from the thread's generator.
     fastrand::seed(random.u64(..));
     let settings = Cache::builder().checked_settings(random.u64(..)).unwrap();
-    let cache =
-        Cache::from_parts(Engine::new(settings, None), Default::default(), Default::default());
+    let cache = Cache::from_parts(
+        Engine::new(settings, None),
+        Default::default(),
+        Default::default(),
+        Default::default(),
+    );
     let world = Arc::new(Mutex::new(World {
         scenario: scenario.clone(),
         clock,

@@ -7,8 +7,8 @@ use http::{HeaderValue, StatusCode};
 use xxhash_rust::xxh3::Xxh3Default;
 
 use crate::Policy;
-use crate::core::Fingerprint;
 use crate::http::rules::verdict;
+use crate::modes::Fingerprint;
 use crate::policy::hash;
 
 pub(crate) struct Fingerprinter {

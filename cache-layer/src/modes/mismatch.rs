@@ -1,10 +1,17 @@
 //! What is reported when the cache's answer is not the origin's.
 
+use std::collections::VecDeque;
 use std::fmt;
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use serde::Serialize;
+
+/// The most cases that are listed.
+const RECENT: usize = 64;
+
+/// A cause, and the header that a leak depends on.
+pub(super) type Finding = (MismatchCause, Option<Box<str>>);
 
 /// The likely cause of a [`Mismatch`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize)]
@@ -20,6 +27,7 @@ pub enum MismatchCause {
 }
 
 impl MismatchCause {
+    #[cfg(feature = "metrics")]
     pub(crate) const ALL: [Self; 3] = [Self::MissingPurge, Self::Leak, Self::Noise];
 
     /// `missing-purge`, `leak` or `noise`, as in metrics.
@@ -90,9 +98,23 @@ impl Mismatch {
         self.was_served
     }
 
-    pub(crate) fn is_like(&self, other: &Self) -> bool {
-        (&self.route, self.cause, &self.header, &self.tags, self.was_served)
-            == (&other.route, other.cause, &other.header, &other.tags, other.was_served)
+    /// Puts it first in a list of the latest. Returns whether its route has had that cause lately.
+    pub(super) fn add_to(mut self, recent: &mut VecDeque<Self>) -> bool {
+        let is_akin = |it: &Self| (&it.route, it.cause) == (&self.route, self.cause);
+        let is_same = |it: &Self| {
+            is_akin(it)
+                && (&it.header, &it.tags, it.was_served)
+                    == (&self.header, &self.tags, self.was_served)
+        };
+        let (akin, same) =
+            (recent.iter().filter(|it| is_akin(it)).count(), recent.iter().position(is_same));
+        // One route's many entries must not push out the only case of another.
+        let displaced = same.or_else(|| recent.iter().rposition(is_akin).filter(|_| akin >= 4));
+        self.times += same.map_or(0, |index| recent[index].times);
+        displaced.and_then(|index| recent.remove(index));
+        recent.push_front(self);
+        recent.truncate(RECENT);
+        akin > 0
     }
 }
 
@@ -136,12 +158,4 @@ impl fmt::Display for Mismatch {
             ),
         }
     }
-}
-
-/// All that is kept of an answer to compare it.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, serde::Deserialize)]
-pub(crate) struct Fingerprint {
-    pub(crate) content: u64,
-    /// Two answers in different encodings cannot be compared.
-    pub(crate) encoding: u64,
 }

@@ -10,14 +10,15 @@ use http_body_util::BodyExt;
 
 use super::fingerprint::Fingerprinter;
 use crate::Cache;
-use crate::core::Key;
-use crate::engine::{Asking, Engine, KeptCaller, Replay, Subject};
+use crate::core::{Entry, Key};
 use crate::http::load::origin::Origin;
 use crate::http::load::origin_request::OriginRequest;
 use crate::http::request::address::Address;
 use crate::http::request::flags::{SELECTORS, cookies};
 use crate::http::request::nest::Nest;
+use crate::http::response::cached::CachedResponse;
 use crate::http::rules::vary;
+use crate::modes::{Asking, Fingerprint, KeptCaller, Modes, Replay, Subject};
 use crate::policy::{Audience, Credentials, hash};
 
 /// A request with more bytes of headers is not kept.
@@ -38,12 +39,23 @@ struct Kept {
     credentials: Vec<(HeaderName, u64)>,
 }
 
+/// Remembers a request that loads an entry, to compare later callers with.
+#[inline]
+pub(crate) fn note_loader(cache: &Cache, request: &OriginRequest) {
+    let spec = request.policy.spec();
+    if cache.modes().share(&spec.rules) > 0.0 {
+        remember(cache.modes(), request, !matches!(spec.keying.audience, Audience::Public));
+    }
+}
+
+fn remember(modes: &Modes, request: &OriginRequest, sees_credentials: bool) {
+    if let Some(caller) = keep(&request.head, &request.credentials, sees_credentials) {
+        modes.callers.insert(request.base.clone(), caller);
+    }
+}
+
 /// `sees_credentials` says whether the origin got those of the request.
-pub(crate) fn keep(
-    request: &Parts,
-    credentials: &Credentials,
-    sees_credentials: bool,
-) -> Option<KeptCaller> {
+fn keep(request: &Parts, credentials: &Credentials, sees_credentials: bool) -> Option<KeptCaller> {
     let mut head = request.clone();
     Nest::forget_withheld(&mut head);
     head.extensions.remove::<Cache>();
@@ -74,7 +86,7 @@ fn hash_of(headers: &HeaderMap, name: &HeaderName) -> u64 {
 }
 
 pub(crate) struct HttpReplay<S, B> {
-    engine: Arc<Engine>,
+    modes: Arc<Modes>,
     /// The request as the cache keyed it.
     request: Arc<OriginRequest>,
     /// The request as it came.
@@ -89,7 +101,7 @@ pub(crate) struct HttpReplay<S, B> {
 
 impl<S: Origin<B>, B: Default + 'static> HttpReplay<S, B> {
     pub(crate) fn new(
-        engine: &Arc<Engine>,
+        cache: &Cache,
         request: Arc<OriginRequest>,
         key: &Key,
         own: Parts,
@@ -97,8 +109,8 @@ impl<S: Origin<B>, B: Default + 'static> HttpReplay<S, B> {
     ) -> Self {
         let names = Key::fields(&key.bytes()[key.base_bytes().len()..]).step_by(2).flatten();
         let varied = names.map(|name| String::from_utf8_lossy(name).into()).collect();
-        let (engine, tags) = (engine.clone(), request.tags.names.clone().unwrap_or_default());
-        Self { engine, request, own, varied, tags, origin, body: PhantomData }
+        let (modes, tags) = (cache.modes().clone(), request.tags.names.clone().unwrap_or_default());
+        Self { modes, request, own, varied, tags, origin, body: PhantomData }
     }
 
     /// Asks for the whole response, in the encoding that a load would get.
@@ -126,17 +138,8 @@ impl<S: Origin<B>, B: Default + 'static> HttpReplay<S, B> {
         })
     }
 
-    /// A credential that a load would not get, and the request as a load would send it.
-    pub(crate) fn without_credentials(&self) -> Option<(Box<str>, Asking)> {
-        let (head, ..) = self.request.plain_get(None);
-        let is_withheld =
-            |name: &_| hash_of(&head.headers, name) != hash_of(&self.own.headers, name);
-        let name = self.request.credentials.all_headers().find(is_withheld)?;
-        Some((name.as_str().into(), self.ask(head)))
-    }
-
     fn kept(&self) -> Option<Arc<Kept>> {
-        self.engine.verifier.caller(&self.request.base)?.downcast().ok()
+        self.modes.callers.get(&self.request.base)?.downcast().ok()
     }
 
     fn is_by_user(&self) -> bool {
@@ -193,15 +196,22 @@ fn copy(name: &HeaderName, from: &HeaderMap, to: &mut HeaderMap) {
 }
 
 impl<S: Origin<B>, B: Default + 'static> Replay for HttpReplay<S, B> {
-    fn again(&mut self) -> Asking {
+    fn fingerprint(&self, entry: &Entry) -> Option<Fingerprint> {
+        let stored = entry.value::<CachedResponse>()?;
+        let mut fingerprinter = Fingerprinter::new(&stored.head(), &self.request.policy)?;
+        fingerprinter.add(&stored.body);
+        fingerprinter.finish()
+    }
+
+    fn again(&self) -> Asking {
         self.ask(self.own.clone())
     }
 
-    fn as_another(&mut self) -> Option<Asking> {
+    fn as_another(&self) -> Option<Asking> {
         Some(self.ask(self.another()))
     }
 
-    fn differences(&mut self) -> Vec<(Box<str>, Asking)> {
+    fn differences(&self) -> Vec<(Box<str>, Asking)> {
         let (other, own) = (self.another().headers, &self.own.headers);
         let mut names = Vec::from_iter(own.keys().chain(other.keys()));
         names.retain(|name| {
@@ -221,6 +231,18 @@ impl<S: Origin<B>, B: Default + 'static> Replay for HttpReplay<S, B> {
             (name.as_str().into(), self.ask(head))
         };
         names.into_iter().map(with_other).collect()
+    }
+
+    fn without_credentials(&self) -> Option<(Box<str>, Asking)> {
+        let (head, ..) = self.request.plain_get(None);
+        let is_withheld =
+            |name: &_| hash_of(&head.headers, name) != hash_of(&self.own.headers, name);
+        let name = self.request.credentials.all_headers().find(is_withheld)?;
+        Some((name.as_str().into(), self.ask(head)))
+    }
+
+    fn note_as_loader(&self) {
+        remember(&self.modes, &self.request, true);
     }
 
     fn subject(&self) -> Subject {

@@ -7,7 +7,7 @@ use crate::core::Mode;
 impl CacheBuilder {
     /// The cache's mode until it is [switched](crate::Cache::set_mode). The default is [`Mode::On`].
     pub fn mode(mut self, mode: Mode) -> Self {
-        self.settings.mode = mode;
+        self.modes.mode = mode;
         self
     }
 
@@ -23,14 +23,14 @@ impl CacheBuilder {
     /// A wrong entry is purged on every node. To tell a leak from a missing purge, the cache keeps the
     /// heads of the last 1,024 requests that loaded, without their credentials.
     pub fn verify(mut self, share: f64) -> Self {
-        self.settings.verify.share = share;
+        self.modes.share = share;
         self
     }
 
     /// The most loads in a second that verification and shadow mode begin on this node, eight at a time.
     /// The default is 50. A search for a cause that has begun may go over it.
     pub fn verify_rate(mut self, per_second: u32) -> Self {
-        self.settings.verify.limit = per_second;
+        self.modes.rate = per_second;
         self
     }
 
@@ -39,7 +39,7 @@ impl CacheBuilder {
     ///
     /// The handler so runs for a hit too. A hit that differs takes a second or two.
     pub fn verify_every_hit(mut self) -> Self {
-        self.settings.verify.every_hit = true;
+        self.modes.every_hit = true;
         self
     }
 

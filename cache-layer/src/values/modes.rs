@@ -7,10 +7,9 @@ use futures_util::future::BoxFuture;
 
 use super::LoadError;
 use super::codec::{Shareable, Typed};
-use crate::core::{Content, Entry, Fingerprint, KeyBuf, Mode, Outcome, Tag, Value};
-use crate::engine::{
-    Asking, Engine, Load, LoadResult, Loader, NewEntry, Replay, Shadowed, Subject, Trace, Watched,
-};
+use crate::core::{Content, Entry, KeyBuf, Mode, Outcome, Tag, Value};
+use crate::engine::{DirectLoad, Engine, Load, LoadResult, Loader, NewEntry};
+use crate::modes::{Asking, Fingerprint, Replay, Shadow, Storable, Subject, Trace};
 use crate::{Cache, Policy};
 
 /// A value whose loader is simply called.
@@ -19,20 +18,22 @@ pub(super) struct Passing {
     pub(super) load: Load,
     /// The value's own.
     pub(super) tag: Tag,
-    shadowed: Option<Shadowed>,
+    shadow: Option<Shadow>,
 }
 
 impl Passing {
     /// `real` is the load that a miss would have made.
-    pub(super) fn new(engine: &Arc<Engine>, real: &Load, policy: &Policy, mode: Mode) -> Self {
+    pub(super) fn new(cache: &Cache, real: &Load, policy: &Policy, mode: Mode) -> Self {
+        let engine = cache.engine();
+        cache.modes().note_configured(&real.route, real.rules.mode);
         let mut key = KeyBuf::from(real.key.bytes());
         policy.spec().comparison.write_shadow(&mut key);
         let mut load = real.clone();
         load.key = key.finish(usize::MAX);
         load.seen = (mode == Mode::Shadow).then(|| engine.store.get(key.bytes())).flatten();
         load.route.count(if mode == Mode::Shadow { Outcome::Shadow } else { Outcome::Off });
-        let shadowed = (mode == Mode::Shadow).then(|| engine.shadow(load.clone()));
-        Self { load, tag: Tag::of_value(real.key.bytes()), shadowed }
+        let shadow = (mode == Mode::Shadow).then(|| Shadow::begin(engine, &load));
+        Self { load, tag: Tag::of_value(real.key.bytes()), shadow }
     }
 
     /// Takes the value out of what would have been its entry. `loader` could load it again.
@@ -40,21 +41,21 @@ impl Passing {
         self,
         cache: &Cache,
         policy: &Policy,
-        (new_entry, watched): (NewEntry, Watched),
+        (new_entry, done): (NewEntry, DirectLoad),
         loader: impl FnOnce() -> Box<dyn Loader>,
     ) -> Option<T> {
         let (engine, NewEntry { value, life, tags, .. }) = (cache.engine(), new_entry);
-        engine.pass_up(&self.load.rules, &watched, &tags, life);
-        let Some(mut shadowed) = self.shadowed else {
+        engine.pass_up(&self.load.rules, &done, &tags, life);
+        let Some(shadow) = self.shadow else {
             return Some((value as Box<dyn Any>).downcast::<Typed<T>>().ok()?.value);
         };
         let own = (&*value as &dyn Any).downcast_ref::<Typed<T>>()?.value.clone();
         let (replay, policy) =
             (ValueReplay::new(engine, policy, self.tag, loader()), policy.clone());
-        shadowed.storable = Some((life, tags));
-        shadowed.finish(watched, replay, move |shadowed| {
+        let storable = Storable { life, tags, variant: None };
+        shadow.finish(cache.check(self.load, replay), done, Some(storable), move || {
             let weight = u32::try_from(value.weight()).unwrap_or(u32::MAX);
-            shadowed.trace = Some(Trace { fingerprint: fingerprint(&*value, &policy), weight });
+            Some(Trace { fingerprint: fingerprint(&*value, &policy), weight })
         });
         Some(own)
     }
@@ -64,9 +65,11 @@ impl Passing {
         cache.engine().dependent(&self.load.rules).inspect(|it| it.inherit_tag(self.tag));
     }
 
-    pub(super) fn fail(self, cache: &Cache, watched: &Watched) {
+    pub(super) fn fail(self, cache: &Cache, done: &DirectLoad) {
         self.go_without(cache);
-        self.shadowed.inspect(|_| self.load.route.count_shadow(watched.took, false, false));
+        if self.shadow.is_some() {
+            cache.modes().tally(&self.load.route, |it| it.count_shadow(done.took, false, false));
+        }
     }
 
     /// Calls the loader on the caller's task, with no permit and no timeout.
@@ -77,14 +80,14 @@ impl Passing {
         mut loader: impl Loader,
     ) -> Result<T, LoadError<E>> {
         let engine = cache.engine();
-        let loading = async { loader.load(engine.lone_context()).await };
-        match engine.watch(&self.load).run(loading).await {
-            (LoadResult::Entry(new_entry), watched) => {
-                let value = self.finish(cache, policy, (new_entry, watched), || Box::new(loader));
+        let loading = async { loader.load(engine.direct_context()).await };
+        match engine.load_directly(&self.load, loading).await {
+            (LoadResult::Entry(new_entry), done) => {
+                let value = self.finish(cache, policy, (new_entry, done), || Box::new(loader));
                 value.ok_or(LoadError::Remote)
             }
-            (LoadResult::Failed(failure), watched) => {
-                self.fail(cache, &watched);
+            (LoadResult::Failed(failure), done) => {
+                self.fail(cache, &done);
                 Err(LoadError::of(failure))
             }
             _ => unreachable!("a value's loader gives a value or fails"),
@@ -94,21 +97,16 @@ impl Passing {
 
 /// Verifies the entry that `load` has seen. The hit must wait for the future, if there is one.
 pub(super) fn verify(
-    engine: &Arc<Engine>,
+    cache: &Cache,
     load: Load,
     policy: &Policy,
     loader: Box<dyn Loader>,
 ) -> Option<BoxFuture<'static, ()>> {
-    if load.key.is_lasting() || load.rules.is_local {
+    if load.rules.is_local {
         return None;
     }
-    let replay = ValueReplay::new(engine, policy, Tag::of_value(load.key.bytes()), loader);
-    let policy = policy.clone();
-    let stored = move |entry: &Entry| match &entry.content {
-        Content::Value(value) => fingerprint(&**value, &policy),
-        _ => None,
-    };
-    engine.verify(load, stored, replay)
+    let replay = ValueReplay::new(cache.engine(), policy, Tag::of_value(load.key.bytes()), loader);
+    cache.check(load, replay).verify()
 }
 
 /// `None` for a value that has no encoding.
@@ -128,16 +126,21 @@ struct ValueReplay {
 }
 
 impl ValueReplay {
-    fn new(engine: &Arc<Engine>, policy: &Policy, tag: Tag, loader: Box<dyn Loader>) -> Box<Self> {
+    fn new(engine: &Arc<Engine>, policy: &Policy, tag: Tag, loader: Box<dyn Loader>) -> Self {
         let loader = Arc::new(loader.into());
-        Box::new(Self { engine: engine.clone(), policy: policy.clone(), tag, loader })
+        Self { engine: engine.clone(), policy: policy.clone(), tag, loader }
     }
 }
 
 impl Replay for ValueReplay {
-    fn again(&mut self) -> Asking {
+    fn fingerprint(&self, entry: &Entry) -> Option<Fingerprint> {
+        let Content::Value(value) = &entry.content else { return None };
+        fingerprint(&**value, &self.policy)
+    }
+
+    fn again(&self) -> Asking {
         let (loader, policy) = (self.loader.clone(), self.policy.clone());
-        let context = self.engine.lone_context();
+        let context = self.engine.direct_context();
         Box::pin(async move {
             let loading = loader.lock().load(context);
             match loading.await {

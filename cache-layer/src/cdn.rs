@@ -1,22 +1,19 @@
 //! Handing this node's purges to the application, for its CDN, once no node would serve the old entries.
 
 use std::collections::BTreeSet;
-use std::fmt;
+use std::fmt::Display;
 use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
-use std::sync::atomic::AtomicBool;
-use std::sync::atomic::Ordering::SeqCst;
 use std::time::Duration;
 
-use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
-use tokio::runtime::Handle;
+use futures_util::{FutureExt, TryFutureExt};
 use tokio::sync::watch;
 use tokio::time::{sleep, timeout};
-use tokio_util::sync::CancellationToken;
 
-use super::Engine;
-use crate::core::{Purge, PurgeKind, Tag, duration};
+use crate::core::{Purge, PurgeKind, PurgeSource, Tag, duration};
+use crate::engine::{Engine, Observer};
+use crate::{Cache, CacheBuilder};
 
 /// Other nodes follow a purge within this time. It also lets answers that were on their way arrive.
 const PROPAGATION: Duration = Duration::from_millis(250);
@@ -53,10 +50,56 @@ impl CdnPurge {
     }
 }
 
+/// # A CDN in front
+impl CacheBuilder {
+    /// Has `hook` pass purges on to a CDN, which knows their keys from
+    /// [`send_surrogate_key`](crate::Policy::send_surrogate_key). Set it on every node.
+    ///
+    /// It gets each purge once, on the node that made it, whether that came from a call, a write, the
+    /// admin page, [`set`](crate::Cache::set) or PostgreSQL's log. Purges that are made close together
+    /// share a call, and one call runs at a time. No request waits for it.
+    ///
+    /// It runs after the fleet has the purge, so that the CDN cannot refill from a stale node: 250 ms
+    /// after the second tier took it, plus any [`replica_lag`](Self::replica_lag). While the tier is
+    /// away, and for 5 s after, purges wait.
+    ///
+    /// ```
+    /// # use cache_layer::{Cache, CdnPurge};
+    /// # async fn call_the_cdn(_: &[String], _: bool) -> std::io::Result<()> { Ok(()) }
+    /// let cache = Cache::builder()
+    ///     .on_cdn_purge(|purge: CdnPurge| async move { call_the_cdn(purge.keys(), purge.is_soft()).await })
+    ///     .build()?;
+    /// # Ok::<(), cache_layer::BuildError>(())
+    /// ```
+    ///
+    /// A call that fails, panics or takes 30 s is logged, and repeated after 1 to 30 s until it
+    /// succeeds. More than 100,000 waiting purges become one of everything. They wait in memory, so a
+    /// crash loses them; [`shutdown`](crate::Cache::shutdown) gives them up to the load timeout.
+    pub fn on_cdn_purge<F, E>(
+        mut self,
+        hook: impl Fn(CdnPurge) -> F + Send + Sync + 'static,
+    ) -> Self
+    where
+        F: Future<Output = Result<(), E>> + Send + 'static,
+        E: Display + 'static,
+    {
+        let hook = move |purge| Box::pin(hook(purge).map_err(|error| error.to_string())) as _;
+        let hook = PurgeHook(Arc::new(hook));
+        self.attach_cdn = Some(Arc::new(move |cache: &Cache| attach(cache, hook.clone())));
+        self
+    }
+}
+
+fn attach(cache: &Cache, hook: PurgeHook) {
+    let queue = Arc::<Queue>::default();
+    cache.engine().observers.push(queue.clone());
+    cache.engine().run_service(move |engine| queue.clone().feed(engine, hook.clone()));
+}
+
+type HookCall = BoxFuture<'static, Result<(), String>>;
+
 #[derive(Clone)]
-pub(crate) struct PurgeHook(
-    pub(crate) Arc<dyn Fn(CdnPurge) -> BoxFuture<'static, Result<(), String>> + Send + Sync>,
-);
+struct PurgeHook(Arc<dyn Fn(CdnPurge) -> HookCall + Send + Sync>);
 
 impl PurgeHook {
     /// Calls it until it succeeds.
@@ -80,18 +123,8 @@ impl PurgeHook {
     }
 }
 
-impl fmt::Debug for PurgeHook {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("PurgeHook")
-    }
-}
-
 #[derive(Default)]
-pub(super) struct HookQueue {
-    purges: watch::Sender<Purges>,
-    has_task: AtomicBool,
-    closed: CancellationToken,
-}
+struct Queue(watch::Sender<Purges>);
 
 #[derive(Default)]
 struct Purges {
@@ -113,10 +146,10 @@ impl Purges {
     }
 }
 
-impl HookQueue {
-    fn push(&self, Purge { tag, kind }: Purge) {
+impl Observer for Queue {
+    fn purged(&self, Purge { tag, kind }: Purge, _: PurgeSource) {
         let kind = if kind == PurgeKind::Soft { kind } else { PurgeKind::Hard };
-        self.purges.send_modify(|Purges { waiting, .. }| {
+        self.0.send_modify(|Purges { waiting, .. }| {
             waiting.insert((kind, tag));
             if waiting.len() > MAX_WAITING {
                 let hardest = waiting.first().map_or(kind, |&(kind, _)| kind);
@@ -125,54 +158,29 @@ impl HookQueue {
         });
     }
 
-    /// Waits until the hook has had every purge.
-    pub(super) async fn drained(&self) {
-        let _ = self.purges.subscribe().wait_for(|purges| purges.len() == 0).await;
-    }
-
-    pub(super) fn close(&self) {
-        let purges = self.purges.borrow().len();
-        if purges > 0 && !self.closed.is_cancelled() {
+    fn stopped(&self) {
+        let purges = self.0.borrow().len();
+        if purges > 0 {
             tracing::warn!(
                 purges,
                 "the cache stopped with purges that never reached the purge hook"
             );
         }
-        self.closed.cancel();
     }
 }
 
-impl Engine {
-    pub(crate) fn queue_for_hook(self: &Arc<Self>, purge: Purge) {
-        if self.settings.purge_hook.is_some() {
-            self.hook_queue.push(purge);
-            self.start_hook();
-        }
-    }
-
-    /// Starts the hook's task, unless it is running. It may have gone with an earlier runtime.
-    pub(super) fn start_hook(self: &Arc<Self>) {
-        let (Some(hook), queue) = (&self.settings.purge_hook, &self.hook_queue) else { return };
-        if queue.closed.is_cancelled()
-            || Handle::try_current().is_err()
-            || queue.has_task.swap(true, SeqCst)
-        {
-            return;
-        }
-        let hook = hook.clone();
-        let engine =
-            scopeguard::guard(self.clone(), |it| it.hook_queue.has_task.store(false, SeqCst));
-        self.supervisor.spawn(async move {
-            engine.hook_queue.closed.run_until_cancelled(engine.feed(&hook)).await;
-        });
-    }
-
-    async fn feed(&self, hook: &PurgeHook) {
-        let queue = &self.hook_queue.purges;
+impl Queue {
+    /// Runs until the cache stops and the hook has had every purge.
+    async fn feed(self: Arc<Self>, engine: Arc<Engine>, hook: PurgeHook) {
+        let (queue, mut changes) = (&self.0, self.0.subscribe());
         loop {
-            let _ = queue.subscribe().wait_for(|purges| purges.len() > 0).await;
+            tokio::select! {
+                biased;
+                () = changes.wait_for(|purges| purges.len() > 0).map(drop) => {}
+                () = engine.tasks.aborting.cancelled() => return,
+            }
             queue.send_modify(|Purges { waiting, taken }| taken.append(waiting));
-            self.until_purged_everywhere().await;
+            until_purged_everywhere(&engine).await;
             let next_call = || queue.borrow().next_call();
             while let Some((kind, tags)) = next_call() {
                 let keys = tags.iter().map(|tag| tag.cdn_key()).collect();
@@ -183,14 +191,14 @@ impl Engine {
             }
         }
     }
+}
 
-    /// Waits until no node has an entry that the purges so far have ended, or could load one again.
-    async fn until_purged_everywhere(&self) {
-        if let Some(fleet) = self.fleet.as_ref().filter(|fleet| fleet.is_shared()) {
-            while !(fleet.is_settled() && fleet.catch_up().await && fleet.is_settled()) {
-                sleep(PROPAGATION).await;
-            }
+/// Waits until no node has an entry that the purges so far have ended, or could load one again.
+async fn until_purged_everywhere(engine: &Engine) {
+    if let Some(fleet) = engine.fleet.as_ref().filter(|fleet| fleet.is_shared()) {
+        while !(fleet.is_settled() && fleet.catch_up().await && fleet.is_settled()) {
+            sleep(PROPAGATION).await;
         }
-        sleep(PROPAGATION + duration(self.settings.replica_lag)).await;
     }
+    sleep(PROPAGATION + duration(engine.settings.replica_lag)).await;
 }

@@ -1,29 +1,21 @@
-//! Publishing the counts through the `metrics` facade. A task does it once a second, so a hit pays
-//! nothing for it.
-
-mod modes;
-mod name;
+//! Every series, and where its value comes from.
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
-use std::time::Duration;
 
-use foldhash::HashMap;
-use metrics::{Key, Label};
-
-use self::name::Name;
-use super::Engine;
-use super::recorder::{Metric, Sink, with_sink};
-use super::route::Route;
 use crate::backend::Health;
-use crate::core::Outcome;
+use crate::core::{Mode, Outcome};
+use crate::engine::{Engine, Route};
+use crate::modes::{MismatchCause, Modes};
 use crate::origin::Reason;
 
-const EVERY: Duration = Duration::from_secs(1);
+/// A metric's name and description.
+type Metric = (&'static str, &'static str);
 
-/// After this many rounds, a recorder that is still missing is not merely late.
-const PATIENCE: u64 = 60;
+type Label = (&'static str, Arc<str>);
 
+pub(super) const LOAD_DURATION: Metric =
+    ("cache_layer_load_duration_seconds", "How long loads took, without their wait for a permit");
 const REQUESTS: Metric = ("cache_layer_requests_total", "Requests, each with one outcome");
 const LOADS: Metric = ("cache_layer_loads_total", "Calls to the origin that have ended");
 const FAILED_LOADS: Metric = ("cache_layer_failed_loads_total", "Loads that failed or timed out");
@@ -60,62 +52,49 @@ const FULL_PURGES: Metric =
     ("cache_layer_follower_full_purges_total", "Purges of every tag that fits a template");
 const FOLLOWER_FAULTS: Metric =
     ("cache_layer_follower_faults", "Faults that have arisen in the followed tables");
+const MODE: Metric = ("cache_layer_mode", "1 for the mode that the route is in");
+const COMPARISONS: Metric =
+    ("cache_layer_comparisons_total", "Comparisons of an entry with the origin, by result");
+const SHADOW_READS: Metric = ("cache_layer_shadow_reads_total", "Reads judged in shadow mode");
+const SHADOW_HITS: Metric =
+    ("cache_layer_shadow_hits_total", "Reads in shadow mode that the cache would have answered");
 
-/// Runs until the cache stops, and publishes once more then.
-pub(super) async fn keep_publishing(engine: Arc<Engine>) {
-    let mut sent = Sent::default();
-    while !engine.aborting.is_cancelled() {
-        sent.publish(&engine);
-        let _ = tokio::time::timeout(EVERY, engine.aborting.cancelled()).await;
+pub(crate) struct Sample {
+    pub(super) metric: Metric,
+    pub(super) labels: Vec<Label>,
+    pub(super) amount: Amount,
+}
+
+pub(super) enum Amount {
+    /// A counter's.
+    Total(u64),
+    /// A gauge's.
+    Level(f64),
+}
+
+/// Zeroes too, since a series that begins with its first burst shows no increase for it.
+pub(super) fn sample(engine: &Engine, modes: &Modes, name: &Arc<str>) -> Vec<Sample> {
+    // To Prometheus, an empty label is an absent one.
+    let cache = (!name.is_empty()).then(|| ("cache", name.clone()));
+    let mut round = Round { cache, samples: Vec::new() };
+    round.cache(engine);
+    for route in engine.routes.iter() {
+        round.route(route);
+        round.modes(route, modes);
     }
-    sent.publish(&engine);
+    round.samples
 }
 
-/// What one recorder has been told. Counters go out as increments, so those of several caches add up.
-#[derive(Default)]
-struct Sent {
-    /// The recorder's address. One that is installed late is told of all that it missed.
-    recorder: usize,
-    name: Option<Name>,
-    rounds: u64,
-    /// How many routes have had all their series published.
-    routes: u16,
-    totals: HashMap<Key, u64>,
+fn label(key: &'static str, value: impl Into<Arc<str>>) -> Label {
+    (key, value.into())
 }
 
-impl Sent {
-    fn publish(&mut self, engine: &Engine) {
-        with_sink(|sink| {
-            if self.recorder != sink.address() {
-                *self = Self { recorder: sink.address(), ..Self::default() };
-                sink.describe_loads();
-            }
-            self.rounds += 1;
-            if self.rounds == PATIENCE && sink.seems_unset() {
-                tracing::warn!(
-                    "the cache's metrics seem to go nowhere: install a recorder of `metrics` 0.24 or \
-                     0.25, since one of another version is not seen"
-                );
-            }
-            let name = &engine.settings.name;
-            let cache = self.name.get_or_insert_with(|| Name::claim(self.recorder, name)).label();
-            let mut round =
-                Round { sink, cache, routes: &mut self.routes, totals: &mut self.totals };
-            round.cache(engine);
-            engine.routes.iter().for_each(|route| round.route(route));
-            round.modes(engine);
-        });
-    }
-}
-
-struct Round<'a> {
-    sink: &'a dyn Sink,
+struct Round {
     cache: Option<Label>,
-    routes: &'a mut u16,
-    totals: &'a mut HashMap<Key, u64>,
+    samples: Vec<Sample>,
 }
 
-impl Round<'_> {
+impl Round {
     fn cache(&mut self, engine: &Engine) {
         let usage = engine.limit.usage();
         self.gauge(RUNNING, &[], usage.running as f64);
@@ -123,15 +102,15 @@ impl Round<'_> {
             self.gauge(LIMIT, &[], usage.permits as f64);
         }
         for reason in Reason::ALL {
-            let label = Label::new("reason", reason.name());
-            self.gauge(LIMIT_REASON, &[label], (reason == usage.reason).into());
+            let labels = [label("reason", reason.name())];
+            self.gauge(LIMIT_REASON, &labels, (reason == usage.reason).into());
         }
         self.gauge(ENTRIES, &[], engine.store.len() as f64);
         self.gauge(BYTES, &[], engine.store.weight() as f64);
         self.gauge(BUDGET, &[], engine.settings.memory as f64);
         self.counter(EVICTIONS, &[], engine.store.evictions());
         for (source, total) in engine.purge_log.counts.iter() {
-            self.counter(PURGED, &[Label::new("source", source)], total);
+            self.counter(PURGED, &[label("source", source)], total);
         }
         if let Some(fleet) = &engine.fleet {
             self.gauge(TIER_UP, &[], (fleet.health() == Health::Up).into());
@@ -144,7 +123,7 @@ impl Round<'_> {
             self.counter(LOST_LEASES, &[], fleet.lost_leases.load(Relaxed));
         }
         for followed in engine.purge_log.followers() {
-            let slot = &[Label::new("slot", followed.name.clone())];
+            let slot = &[label("slot", followed.name.clone())];
             self.gauge(FOLLOWER_LAG, slot, followed.lag(engine.clock.now()).as_secs_f64());
             self.gauge(SLOT_BYTES, slot, followed.retained_bytes.load(Relaxed) as f64);
             self.gauge(READING, slot, followed.is_reading.load(Relaxed).into());
@@ -155,17 +134,11 @@ impl Round<'_> {
     }
 
     fn route(&mut self, route: &Route) {
-        let name = Label::new("route", route.name.clone());
-        // A series that begins with its first burst shows no increase for it.
-        let is_new = route.id >= *self.routes;
-        *self.routes = (*self.routes).max(route.id + 1);
+        let name = label("route", route.name.clone());
         for &outcome in Outcome::ALL {
-            let total = route.total(outcome);
-            if total > 0 || is_new {
-                let kind = Label::new("outcome", outcome.kind());
-                let reason = Label::new("reason", outcome.reason());
-                self.counter(REQUESTS, &[name.clone(), kind, reason], total);
-            }
+            let (kind, reason) =
+                (label("outcome", outcome.kind()), label("reason", outcome.reason()));
+            self.counter(REQUESTS, &[name.clone(), kind, reason], route.total(outcome));
         }
         let labels = &[name];
         self.counter(LOADS, labels, route.loads.load(Relaxed));
@@ -175,21 +148,28 @@ impl Round<'_> {
         self.gauge(QUEUED, labels, route.guard.queued() as f64);
     }
 
-    fn counter(&mut self, metric: Metric, labels: &[Label], total: u64) {
-        let key = Key::from_parts(metric.0, labels.iter());
-        let before = self.totals.insert(key.clone(), total);
-        if before.is_none() {
-            self.sink.describe_counter(metric);
+    fn modes(&mut self, route: &Route, modes: &Modes) {
+        let (name, verdict) = (label("route", route.name.clone()), modes.verdict(route));
+        for mode in [Mode::Off, Mode::Shadow, Mode::On] {
+            let labels = [name.clone(), label("mode", mode.to_string())];
+            self.gauge(MODE, &labels, (mode == modes.mode_of(route)).into());
         }
-        self.sink.increment(&key, total - before.unwrap_or(0));
+        let causes = MismatchCause::ALL.map(|cause| (cause.name(), verdict.mismatches(cause)));
+        let others = [("match", verdict.matches), ("skipped", verdict.skipped())];
+        for (result, count) in causes.into_iter().chain(others) {
+            self.counter(COMPARISONS, &[name.clone(), label("result", result)], count);
+        }
+        let labels = &[name];
+        self.counter(SHADOW_READS, labels, verdict.shadow_reads());
+        self.counter(SHADOW_HITS, labels, verdict.shadow_hits);
     }
 
-    fn gauge(&mut self, metric: Metric, labels: &[Label], value: f64) {
-        let labels = Vec::from_iter(labels.iter().chain(&self.cache).cloned());
-        let key = Key::from_parts(metric.0, labels);
-        self.sink.set(&key, value);
-        if self.totals.insert(key, 0).is_none() {
-            self.sink.describe_gauge(metric);
-        }
+    fn counter(&mut self, metric: Metric, labels: &[Label], total: u64) {
+        self.samples.push(Sample { metric, labels: labels.into(), amount: Amount::Total(total) });
+    }
+
+    fn gauge(&mut self, metric: Metric, labels: &[Label], level: f64) {
+        let labels = labels.iter().chain(&self.cache).cloned().collect();
+        self.samples.push(Sample { metric, labels, amount: Amount::Level(level) });
     }
 }

@@ -7,7 +7,8 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use quick_cache::sync::Cache;
 
-use crate::core::{Clock, Millis, Outcome, Tag};
+use crate::core::{Clock, Entry, Millis, Outcome, Tag};
+use crate::engine::Observer;
 
 /// Each URL has a note under its host, and one for every host.
 const CAPACITY: usize = 2 * 4096;
@@ -42,16 +43,12 @@ impl Notes {
         (&self.stored[tag.0 as usize % TAG_SLOTS], (tag.0 >> 32) as u32)
     }
 
-    pub(super) fn record_stored(&self, tags: &[Tag]) {
-        tags.iter().map(|&tag| self.slot(tag)).for_each(|(slot, half)| slot.store(half, Relaxed));
-    }
-
     pub(crate) fn was_stored(&self, tag: Tag) -> bool {
         let (slot, half) = self.slot(tag);
         slot.load(Relaxed) == half
     }
 
-    pub(super) fn record(&self, tags: &[Tag], route: &Arc<str>, outcome: Outcome) {
+    pub(crate) fn record(&self, tags: &[Tag], route: &Arc<str>, outcome: Outcome) {
         if outcome.is_uncached() {
             let note = Note { route: route.clone(), outcome, at: self.clock.now() };
             tags.iter().for_each(|&tag| self.latest.insert(tag, note.clone()));
@@ -60,5 +57,12 @@ impl Notes {
 
     pub(crate) fn latest(&self, tag: Tag) -> Option<Note> {
         self.latest.get(&tag)
+    }
+}
+
+impl Observer for Notes {
+    fn stored(&self, entry: &Entry) {
+        let slots = entry.tags.iter().map(|&tag| self.slot(tag));
+        slots.for_each(|(slot, half)| slot.store(half, Relaxed));
     }
 }

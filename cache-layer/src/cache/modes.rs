@@ -4,7 +4,9 @@ use futures_util::future::BoxFuture;
 
 use super::Reach;
 use crate::Cache;
-use crate::core::{Mismatch, MismatchCause, Mode};
+use crate::core::Mode;
+use crate::engine::Load;
+use crate::modes::{Check, Mismatch, MismatchCause, Replay};
 
 /// A change of mode, which has already happened on this node and is on its way to the others. Await it
 /// to learn whether it got there.
@@ -16,7 +18,10 @@ impl IntoFuture for ModeChange {
     type IntoFuture = BoxFuture<'static, Reach>;
 
     fn into_future(self) -> Self::IntoFuture {
-        Box::pin(async move { Reach::of(self.0.engine().deliver_switches().await) })
+        Box::pin(async move {
+            let Some(fleet) = &self.0.engine().fleet else { return Reach::Everywhere };
+            Reach::of(fleet.sync_register().await && fleet.catch_up().await)
+        })
     }
 }
 
@@ -24,7 +29,7 @@ impl IntoFuture for ModeChange {
 impl Cache {
     /// The mode of the cache as a whole. A [route's](crate::RouteStats::mode) may be less.
     pub fn mode(&self) -> Mode {
-        self.engine().cache_mode()
+        self.modes().cache_mode()
     }
 
     /// Switches the whole cache, on every node of the fleet and those that join later. `None` goes back
@@ -43,8 +48,7 @@ impl Cache {
     /// # assert_eq!(cache.mode(), Mode::On); Ok(()) }
     /// ```
     pub fn set_mode(&self, mode: impl Into<Option<Mode>>) -> ModeChange {
-        self.engine().switch(None, mode.into());
-        ModeChange(self.clone())
+        self.switch(None, mode.into())
     }
 
     /// The same for the route with this [name](crate::Policy::name), in place of its
@@ -52,14 +56,26 @@ impl Cache {
     ///
     /// While any route is switched, a hit on every route pays for one look at the switches.
     pub fn set_route_mode(&self, route: &str, mode: impl Into<Option<Mode>>) -> ModeChange {
-        self.engine().switch(Some(route), mode.into());
+        self.switch(Some(route), mode.into())
+    }
+
+    fn switch(&self, route: Option<&str>, mode: Option<Mode>) -> ModeChange {
+        self.modes().switches.set(route, mode);
+        let mode = mode.map_or("as configured".into(), |mode| mode.to_string());
+        tracing::info!(route, mode, "the mode was switched");
+        self.engine().start();
+        self.engine().fleet.iter().for_each(|fleet| fleet.want_register());
         ModeChange(self.clone())
+    }
+
+    pub(crate) fn check(&self, load: Load, replay: impl Replay) -> Check {
+        Check::new(self.engine(), self.modes(), load, replay)
     }
 
     /// What [verification](crate::CacheBuilder::verify) and [shadow mode](Mode::Shadow) have lately
     /// found on this node, the latest first: up to four cases for each route and cause, and 64 in all.
     pub fn mismatches(&self) -> Vec<Mismatch> {
-        self.engine().verifier.recent()
+        self.modes().mismatches.lock().iter().cloned().collect()
     }
 
     /// For the end of a test. It waits for the comparisons that are under way.
@@ -82,14 +98,14 @@ impl Cache {
     /// only logged. It also panics if the cache does not verify every hit and has compared nothing,
     /// since it would then prove nothing.
     pub async fn assert_no_mismatch(&self) {
-        let engine = self.engine();
-        engine.verifier.settle().await;
+        let modes = self.modes();
+        modes.checks.wait().await;
         let wrong = self.mismatches().into_iter().filter(|it| it.cause() != MismatchCause::Noise);
         let lines: String = wrong.map(|mismatch| format!("\n- {mismatch}")).collect();
         assert!(lines.is_empty(), "the cache gave wrong answers:{lines}");
         assert!(
-            engine.settings.verify.every_hit
-                || engine.routes.iter().any(|route| route.comparisons.compared() > 0),
+            modes.settings.every_hit
+                || self.engine().routes.iter().any(|route| modes.verdict(route).compared() > 0),
             "the cache has compared nothing: build it with `.verify_every_hit()`"
         );
     }

@@ -1,13 +1,11 @@
 //! What comparisons have found on one route.
 
 use std::fmt;
-use std::sync::atomic::AtomicU64;
-use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
 
 use serde::Serialize;
 
-use crate::core::MismatchCause;
-use crate::engine::Counts;
+use super::mismatch::MismatchCause;
 
 /// What [verification](crate::CacheBuilder::verify) and [shadow mode](crate::Mode::Shadow) have found
 /// on one route of this node. It displays a verdict, such as `12,408 compared, 0 wrong, would save 91%
@@ -19,34 +17,36 @@ use crate::engine::Counts;
 ///
 /// A difference counts only if no purge of the entry comes within a second, nor before the writes that
 /// were passing through this node's cache have ended and its followers of a database have caught up.
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Default, Serialize)]
 pub struct Verification {
-    matches: u64,
+    pub(crate) matches: u64,
     missing_purges: u64,
     leaks: u64,
     noise: u64,
-    skipped: u64,
+    pub(super) skipped: u64,
     shadow_reads: u64,
-    shadow_hits: u64,
-    shadow_seconds: f64,
-    saved_seconds: f64,
+    pub(crate) shadow_hits: u64,
+    #[serde(rename = "shadow_seconds", serialize_with = "seconds")]
+    shadow_time: Duration,
+    #[serde(rename = "saved_seconds", serialize_with = "seconds")]
+    saved_time: Duration,
 }
 
 impl Verification {
-    pub(super) fn of(counts: &Counts) -> Self {
-        let read = |count: &AtomicU64| count.load(Relaxed);
-        let [missing_purges, leaks, noise] = counts.mismatches.each_ref().map(read);
-        Self {
-            matches: read(&counts.matches),
-            missing_purges,
-            leaks,
-            noise,
-            skipped: read(&counts.skipped),
-            shadow_hits: read(&counts.shadow_hits),
-            shadow_reads: read(&counts.shadow_reads),
-            saved_seconds: read(&counts.saved_micros) as f64 / 1e6,
-            shadow_seconds: read(&counts.shadow_micros) as f64 / 1e6,
-        }
+    pub(super) fn count(&mut self, cause: MismatchCause) {
+        *match cause {
+            MismatchCause::MissingPurge => &mut self.missing_purges,
+            MismatchCause::Leak => &mut self.leaks,
+            MismatchCause::Noise => &mut self.noise,
+        } += 1;
+    }
+
+    /// Counts a read in shadow mode: whether it would have had an entry, and been spared its call.
+    pub(crate) fn count_shadow(&mut self, took: Duration, is_hit: bool, is_saved: bool) {
+        self.shadow_reads += 1;
+        self.shadow_hits += u64::from(is_hit);
+        self.shadow_time += took;
+        self.saved_time += if is_saved { took } else { Duration::ZERO };
     }
 
     /// The comparisons that came to a result.
@@ -85,7 +85,8 @@ impl Verification {
 
     /// The share of their time in the origin that the cache would have saved, net of its refreshes.
     pub fn predicted_saving(&self) -> Option<f64> {
-        let by_time = (self.shadow_seconds > 0.0).then(|| self.saved_seconds / self.shadow_seconds);
+        let by_time = (!self.shadow_time.is_zero())
+            .then(|| self.saved_time.div_duration_f64(self.shadow_time));
         by_time.or(self.predicted_hit_ratio())
     }
 }
@@ -101,6 +102,10 @@ impl fmt::Display for Verification {
             None => Ok(()),
         }
     }
+}
+
+fn seconds<S: serde::Serializer>(time: &Duration, to: S) -> Result<S::Ok, S::Error> {
+    to.serialize_f64(time.as_secs_f64())
 }
 
 fn grouped(number: u64) -> String {

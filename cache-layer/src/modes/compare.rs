@@ -1,0 +1,165 @@
+//! Whether an entry that differs from the origin's answer is wrong, or merely about to be purged.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::{Duration, SystemTime};
+
+use futures_util::FutureExt;
+use futures_util::future::BoxFuture;
+use tokio::sync::OnceCell;
+use tokio::time::{sleep, timeout};
+
+use super::check::{Check, Fingerprint};
+use super::mismatch::{Finding, Mismatch, MismatchCause};
+use crate::core::{Entry, Purge, PurgeSource, SECOND, Tag, duration};
+use crate::purge::FollowerState;
+
+/// How long after its commit a write's purge may come, unless the write passes through this cache.
+const GRACE: Duration = Duration::from_secs(1);
+
+/// How long such a write, or a follower of the database, is waited for.
+const LONGEST_WRITE: Duration = Duration::from_secs(30);
+
+/// An entry, and the origin's answer to a request that it was or would have been served for.
+pub(super) struct Pair {
+    pub(super) entry: Arc<Entry>,
+    pub(super) stored: Fingerprint,
+    pub(super) own: Fingerprint,
+    /// Where the purge log stood before the origin was asked.
+    pub(super) since: u64,
+    pub(super) was_served: bool,
+}
+
+impl Check {
+    /// Compares the entry that a hit has seen with a new answer, in the background. The hit must wait
+    /// for the future, if there is one.
+    pub(crate) fn verify(self) -> Option<BoxFuture<'static, ()>> {
+        let entry = self.load.seen.clone().filter(|entry| self.claims_to_be_current(entry))?;
+        let Some(permit) = self.modes.admit(self.engine.clock.now()) else {
+            self.skip();
+            return None;
+        };
+        let waits = self.modes.settings.every_hit;
+        let done = self.spawn(|mut check| async move {
+            let Some(stored) = check.replay.fingerprint(&entry) else { return };
+            let since = check.engine.purge_log.head();
+            let Some(own) = check.ask_again().await else { return check.skip() };
+            drop(permit);
+            check.compare(Pair { entry, stored, own, since, was_served: true }).await;
+        })?;
+        waits.then(|| done.map(drop).boxed())
+    }
+
+    /// Whether the entry claims to be what the origin would answer. A stale one does not.
+    pub(super) fn claims_to_be_current(&self, entry: &Entry) -> bool {
+        let is_fresh = entry.left(self.engine.clock.now()) > 0;
+        self.engine.purge_log.clears(entry) && !entry.is_due() && is_fresh
+    }
+
+    pub(super) async fn compare(mut self, pair: Pair) {
+        if pair.stored == pair.own {
+            self.route().verdict.lock().matches += 1;
+            return;
+        }
+        let age = duration(pair.entry.age(self.engine.clock.now()));
+        let Some(finding) = self.explain(&pair).await else { return self.skip() };
+        // In shadow mode it stays, as it would without verification, so that each wrong answer counts.
+        if pair.was_served && finding.0 != MismatchCause::Noise {
+            self.purge_wrong(&pair.entry);
+        }
+        self.report(finding, age, pair.was_served);
+    }
+
+    pub(super) fn report(&self, (cause, header): Finding, age: Duration, was_served: bool) {
+        let (subject, route) = (self.replay.subject(), &self.load.route.name);
+        let mismatch = Mismatch {
+            route: route.clone(),
+            cause,
+            header,
+            tags: subject.tags,
+            age,
+            times: 1,
+            was_served,
+            is_value: subject.is_value,
+            at: SystemTime::now(),
+        };
+        let is_repeated = mismatch.clone().add_to(&mut self.modes.mismatches.lock());
+        if !is_repeated {
+            tracing::warn!(route = &**route, was_served, "{mismatch}");
+        }
+        self.route().verdict.lock().count(cause);
+    }
+
+    /// `None` if nothing can be said, as after a race.
+    async fn explain(&mut self, pair: &Pair) -> Option<Finding> {
+        if pair.stored.encoding != pair.own.encoding || self.has_raced(pair) {
+            return None;
+        }
+        let new = || Ok::<_, ()>(Arc::default());
+        let known = self.modes.findings.get_or_insert_with(&pair.entry.id, new).ok()?;
+        let finding = match known.get() {
+            // Otherwise a busy, noisy route would keep a second's requests waiting here.
+            Some(finding @ (MismatchCause::Noise | MismatchCause::Leak, _)) => finding.clone(),
+            _ => self.find_cause(pair, &known).await?,
+        };
+        // An entry that was built from a stale value or a lagging replica is given a short life for it.
+        let is_provisional = pair.entry.life.fresh <= SECOND.max(self.engine.settings.replica_lag);
+        (finding.0 != MismatchCause::MissingPurge || !is_provisional).then_some(finding)
+    }
+
+    async fn find_cause(&mut self, pair: &Pair, known: &OnceCell<Finding>) -> Option<Finding> {
+        if !self.let_purges_arrive().await || self.has_raced(pair) {
+            return None;
+        }
+        let diagnosed = known.get_or_try_init(async || {
+            // Over the limit, the route's last cause is the likeliest.
+            let Some(_permit) = self.modes.admit(self.engine.clock.now()) else {
+                return Err(self.route().last_finding.lock().clone());
+            };
+            let finding = self.diagnose(pair.stored, pair.own).await;
+            let finding = finding.filter(|_| !self.has_raced(pair)).ok_or(None)?;
+            *self.route().last_finding.lock() = Some(finding.clone());
+            Ok(finding)
+        });
+        diagnosed.await.map_or_else(|guess| guess, |it| Some(it.clone()))
+    }
+
+    /// Whether a purge has come between the entry's load and now, or since the origin was asked.
+    fn has_raced(&self, Pair { entry, since, .. }: &Pair) -> bool {
+        let log = &self.engine.purge_log;
+        !log.clears(entry) || entry.is_due() || log.has_touched(&entry.tags, *since)
+    }
+
+    /// Waits for the purges of writes that the origin's answer may have seen. Returns false if they
+    /// may still be missing.
+    async fn let_purges_arrive(&mut self) -> bool {
+        let (engine, every_hit) = (&self.engine, self.modes.settings.every_hit);
+        let (latest, answered) = (engine.writes.latest(), engine.clock.now());
+        sleep(GRACE + duration(engine.settings.replica_lag)).await;
+        // A hit that waits for its comparison may itself be a part of the write.
+        let is_writing = || !every_hit && engine.writes.are_running_up_to(latest);
+        let is_behind = |it: &Arc<FollowerState>| it.purged_until.load(Relaxed) < answered;
+        let writes = async {
+            while is_writing() || engine.purge_log.followers().iter().any(is_behind) {
+                sleep(GRACE / 10).await;
+            }
+        };
+        timeout(LONGEST_WRITE, writes).await.is_ok()
+            && engine.catch_up().await
+            && engine.fleet.as_ref().is_none_or(|fleet| fleet.is_settled())
+    }
+
+    /// Purges it on every node. One that was loaded without verification lacks a tag of its own, so
+    /// the other entries of its URL go with it.
+    fn purge_wrong(&self, entry: &Entry) {
+        let own = Tag::of_entry(self.load.key.base_bytes());
+        let (wider, source) = (Purge::hard(self.replay.subject().tag), PurgeSource::Verification);
+        if entry.tags.contains(&own) {
+            self.engine.purge(Purge::hard(own), source);
+            // A CDN has not been told of that tag.
+            self.engine.announce(wider, source);
+        } else {
+            self.engine.purge(wider, source);
+        }
+    }
+}

@@ -1,0 +1,157 @@
+//! The switches that change modes while the cache runs. A fleet shares them as a register.
+
+use std::collections::BTreeMap;
+use std::sync::atomic::AtomicU8;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::SystemTime;
+
+use parking_lot::RwLock;
+use serde::{Deserialize, Serialize};
+
+use crate::backend::Register;
+use crate::core::Mode;
+
+/// Past this many routes, the oldest switch is forgotten, and one that was reset before any other.
+const MAX_ROUTES: usize = 1024;
+
+/// Of two, the one with the later stamp counts. `None` goes back to the configured mode.
+#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+struct Switch {
+    stamp: u64,
+    mode: Option<Mode>,
+}
+
+/// The latest switch of the cache and of each route. Nodes merge their tables, in any order.
+#[derive(Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct SwitchTable {
+    cache: Switch,
+    routes: BTreeMap<Box<str>, Switch>,
+}
+
+impl SwitchTable {
+    pub(crate) fn cache(&self) -> Option<Mode> {
+        self.cache.mode
+    }
+
+    pub(crate) fn routes(&self) -> impl Iterator<Item = (&str, Mode)> {
+        self.routes.iter().filter_map(|(name, switch)| Some((&**name, switch.mode?)))
+    }
+
+    fn merge(&mut self, other: &Self) {
+        self.cache = self.cache.max(other.cache);
+        for (name, &switch) in &other.routes {
+            let known = self.routes.entry(name.clone()).or_default();
+            *known = switch.max(*known);
+        }
+    }
+
+    fn trim(&mut self) {
+        while self.routes.len() > MAX_ROUTES
+            && let Some((name, _)) =
+                self.routes.iter().min_by_key(|(_, it)| (it.mode.is_some(), *it))
+        {
+            self.routes.remove(&name.clone());
+        }
+    }
+}
+
+#[derive(Default)]
+pub(crate) struct Switches {
+    /// Zero while a hit need not look any further.
+    summary: AtomicU8,
+    table: RwLock<SwitchTable>,
+}
+
+impl Switches {
+    const CACHE_IS_SWITCHED: u8 = 1;
+    const ROUTES_ARE_SWITCHED: u8 = 2;
+    const HAS_SETTINGS: u8 = 4;
+
+    pub(super) fn new(has_settings: bool) -> Self {
+        Self { summary: (u8::from(has_settings) * Self::HAS_SETTINGS).into(), ..Self::default() }
+    }
+
+    /// Whether anything is switched, or the cache has a setting that a hit must heed.
+    #[inline(always)]
+    pub(super) fn are_engaged(&self) -> bool {
+        self.summary.load(Relaxed) != 0
+    }
+
+    pub(crate) fn cache(&self) -> Option<Mode> {
+        let summary = self.summary.load(Relaxed);
+        (summary & Self::CACHE_IS_SWITCHED != 0).then(|| self.table.read().cache())?
+    }
+
+    pub(crate) fn route<'a>(&self, name: impl FnOnce() -> &'a str) -> Option<Mode> {
+        let summary = self.summary.load(Relaxed);
+        (summary & Self::ROUTES_ARE_SWITCHED != 0)
+            .then(|| self.table.read().routes.get(name())?.mode)?
+    }
+
+    pub(crate) fn table(&self) -> SwitchTable {
+        self.table.read().clone()
+    }
+
+    /// The stamp is later than any that this node has seen, so clocks only order switches that were
+    /// made without knowledge of each other.
+    pub(crate) fn set(&self, route: Option<&str>, mode: Option<Mode>) {
+        let now = SystemTime::UNIX_EPOCH.elapsed().map_or(0, |since| since.as_millis() as u64);
+        self.change(|table| {
+            let switch = match route {
+                Some(name) => table.routes.entry(name.into()).or_default(),
+                None => &mut table.cache,
+            };
+            *switch = Switch { stamp: now.max(switch.stamp.saturating_add(1)), mode };
+        });
+    }
+
+    fn change(&self, change: impl FnOnce(&mut SwitchTable)) {
+        let mut table = self.table.write();
+        change(&mut table);
+        table.trim();
+        let bits = (u8::from(table.cache().is_some()) * Self::CACHE_IS_SWITCHED)
+            | (u8::from(table.routes().next().is_some()) * Self::ROUTES_ARE_SWITCHED);
+        let _ =
+            self.summary.fetch_update(Relaxed, Relaxed, |it| Some(it & Self::HAS_SETTINGS | bits));
+    }
+}
+
+impl Register for Switches {
+    fn merge(&self, stored: &[u8]) {
+        if let Ok(other) = postcard::from_bytes(stored) {
+            self.change(|table| table.merge(&other));
+        }
+    }
+
+    fn encode(&self) -> Option<Vec<u8>> {
+        let table = self.table.read();
+        (*table != SwitchTable::default()).then(|| postcard::to_allocvec(&*table).ok())?
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_switch_beats_those_that_its_node_had_seen_whatever_the_clocks() {
+        let (ahead, behind) = (Switches::default(), Switches::default());
+        ahead.change(|table| table.cache = Switch { stamp: u64::MAX / 2, mode: Some(Mode::On) });
+        behind.merge(&ahead.encode().unwrap());
+        behind.set(None, Some(Mode::Off));
+        behind.merge(&ahead.encode().unwrap());
+        ahead.merge(&behind.encode().unwrap());
+        assert_eq!([ahead.cache(), behind.cache()], [Some(Mode::Off); 2]);
+    }
+
+    #[test]
+    fn a_full_table_forgets_resets_first_and_rests_once_all_is_reset() {
+        let switches = Switches::default();
+        switches.set(Some("first"), Some(Mode::Off));
+        (0..2 * MAX_ROUTES).for_each(|n| switches.set(Some(&n.to_string()), None));
+        assert_eq!(switches.table().routes.len(), MAX_ROUTES);
+        assert_eq!((switches.route(|| "first"), switches.are_engaged()), (Some(Mode::Off), true));
+        switches.set(Some("first"), None);
+        assert!(!switches.are_engaged());
+    }
+}
