@@ -2,26 +2,39 @@
 
 use proc_macro2::{Span, TokenStream};
 use quote::{quote, quote_spanned};
+use syn::parse::Parser;
 use syn::spanned::Spanned;
 use syn::{GenericArgument, Ident, PathArguments, Result, Type, parse_quote};
 
 use crate::handler::{Argument, Handler, Mark};
+use crate::settings::{self, Settings};
 use crate::tags::{self, Holes};
-use crate::{debug_handler, literal, settings};
+use crate::{debug_handler, key};
 
 pub(crate) fn wrap(settings: TokenStream, handler: &Handler) -> Result<TokenStream> {
     let (signature, arguments) = (&handler.function.sig, &handler.arguments);
     let has_key = arguments.iter().any(|argument| argument.mark == Some(Mark::Key));
     let library = quote!(::cache_layer::__private);
-    let (mut holes, mut late) = (Holes::default(), Vec::new());
-    let mut policy = settings::policy(settings, has_key, &mut |template| {
-        let is_late = holes.read(template, handler)?;
-        late.extend(is_late.then(|| literal::template(template)));
-        Ok(is_late)
-    })?;
-    if !late.is_empty() {
-        policy = quote!(#library::with_argument_templates(#policy, &[#(#late),*]));
-    }
+    let (mut holes, mut given, mut calls) = (Holes::default(), Settings::default(), quote!());
+    let parser = syn::meta::parser(|setting| {
+        match given.name(&setting)?.as_str() {
+            "tags" => {
+                for template in settings::list(&setting)? {
+                    let is_late = holes.read(&template, handler)?;
+                    given.add_tag(template, is_late);
+                }
+            }
+            // Code, which a file cannot have and the library's table therefore lacks.
+            "bypass_if_body" | "store_if" => {
+                let (method, function) = (&setting.path, setting.value()?.parse::<syn::Expr>()?);
+                calls.extend(quote!(.#method(#function)));
+            }
+            name => given.read(name, &setting)?,
+        }
+        Ok(())
+    });
+    parser.parse2(settings)?;
+    let policy = given.policy(if has_key { "KeyedRoute" } else { "Route" });
     let [call, vetting] = ["call", "vetting"].map(|name| Ident::new(name, Span::mixed_site()));
 
     let mut generics = signature.generics.clone();
@@ -41,7 +54,15 @@ pub(crate) fn wrap(settings: TokenStream, handler: &Handler) -> Result<TokenStre
         };
         match mark {
             Some(Mark::Check) => always.extend(quote!(#vet #vetting.check(#name);)),
-            Some(Mark::Key) => always.extend(quote!(#vet #vetting.key::<#ty>(&#name);)),
+            Some(Mark::Key) => {
+                let witness =
+                    key::witness_of_part(&quote!(#vetting.key), &quote!(&#name), ty.span());
+                always.extend(quote! {
+                    #vet #vetting.add::<#ty>(&#name); #witness
+                    let #name = #library::Kept::<#ty>::new(#name);
+                });
+                on_load.extend(quote!(let #name = #name.take();));
+            }
             Some(Mark::Unkeyed) | None
                 if index + 1 == arguments.len() && (mark.is_some() || is_body(ty)) =>
             {
@@ -67,8 +88,8 @@ pub(crate) fn wrap(settings: TokenStream, handler: &Handler) -> Result<TokenStre
         quote! {{
             #warnings
             static __POLICY: ::std::sync::LazyLock<::cache_layer::Policy> =
-                ::std::sync::LazyLock::new(|| #policy);
-            #call.0.serve(&__POLICY, &#vetting, move |#[allow(unused)] mut #call| async move { #load })
+                ::std::sync::LazyLock::new(|| (#policy) #calls);
+            #call.0.serve(&__POLICY, &mut #vetting, move |#[allow(unused)] mut #call| async move { #load })
         }}
     };
     let (inputs, response) = (handler.input_types(), handler.response_type());
@@ -92,8 +113,7 @@ pub(crate) fn wrap(settings: TokenStream, handler: &Handler) -> Result<TokenStre
             }
         }
     };
-    let needs_front =
-        signature.generics.params.is_empty() && !arguments.is_empty() && debug_handler::is_above();
+    let needs_front = signature.generics.params.is_empty() && debug_handler::is_above();
     Ok(if needs_front { debug_handler::front(handler, &wrapper, &generics) } else { wrapper })
 }
 
@@ -109,7 +129,7 @@ fn load(handler: &Handler, call: &Ident, extract: &TokenStream, holes: &Holes) -
     let [tagger, result] = ["tagger", "result"].map(|name| Ident::new(name, Span::mixed_site()));
     let values = tags::values();
     quote! {
-        let #tagger = #call.tagger()?;
+        let #tagger = #call.tagger(&__POLICY)?;
         let mut #values = #library::holes::Values::default();
         let #result = async { #answer }.await;
         ::core::result::Result::Ok(#tagger.tag(&__POLICY, &#values, #result))

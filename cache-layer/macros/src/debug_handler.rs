@@ -36,12 +36,19 @@ pub(crate) fn front(handler: &Handler, wrapper: &TokenStream, generics: &Generic
     let fillers = handler.arguments.iter().skip(1).map(|_| quote!(_: ()));
     let (inputs, response) = (handler.input_types(), handler.response_type());
     let original = handler.uncalled();
+    let front = match handler.arguments.is_empty() {
+        true => quote!(const #name: #library::Bare<#marker> = #library::Bare(#marker);),
+        false => quote! {
+            async fn #name(#(#fillers,)* served: #library::Served<#marker, #inputs>) -> #response {
+                served.like(|| #original)
+            }
+        },
+    };
     quote! {
-        async fn #name(#(#fillers,)* served: #library::Served<#marker, #inputs>) -> #response {
-            served.like(|| #original)
-        }
+        #front
 
         #[doc(hidden)]
+        #[derive(Clone, Copy)]
         #[allow(non_camel_case_types)]
         #visibility struct #marker;
 

@@ -50,7 +50,7 @@ pub(crate) fn expand(
     match Handler::read(function.clone()).and_then(|handler| wrap(&handler)) {
         Ok(wrapper) => quote! {
             #original
-            #(#docs)* #[allow(private_bounds, private_interfaces)]
+            #(#docs)* #[allow(non_upper_case_globals, private_bounds, private_interfaces)]
             #[allow(clippy::too_many_arguments, clippy::type_complexity)]
             #visibility #wrapper
         },

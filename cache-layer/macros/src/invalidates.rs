@@ -6,7 +6,7 @@ use syn::parse::Parser;
 use syn::{Error, Ident, Result};
 
 use crate::handler::{Argument, Handler};
-use crate::literal;
+use crate::settings;
 use crate::tags::{self, Holes};
 
 pub(crate) fn wrap(settings: TokenStream, handler: &Handler) -> Result<TokenStream> {
@@ -17,9 +17,9 @@ pub(crate) fn wrap(settings: TokenStream, handler: &Handler) -> Result<TokenStre
             path if path.is_ident("soft") => &mut soft,
             _ => return Err(setting.error("unknown setting: expected `tags` or `soft`")),
         };
-        for template in literal::list(&setting)? {
+        for template in settings::list(&setting)? {
             holes.read(&template, handler)?;
-            tags.push(literal::template(&template));
+            tags.push(settings::template(&template));
         }
         Ok(())
     });

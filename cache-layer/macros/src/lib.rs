@@ -4,11 +4,10 @@ mod cached;
 mod debug_handler;
 mod handler;
 mod invalidates;
-mod literal;
+mod key;
 mod memoize;
 mod settings;
 mod tags;
-mod template;
 
 use proc_macro::TokenStream;
 

@@ -1,154 +1,128 @@
-//! The settings of `#[cached]`, as calls to the builder of `Policy`.
+//! An attribute's settings, as written. The library's table knows their names and ranges, and judges
+//! each in a constant.
 
 use proc_macro2::{Span, TokenStream};
-use quote::{ToTokens, format_ident, quote};
+use quote::{ToTokens, quote, quote_spanned};
 use syn::meta::ParseNestedMeta;
-use syn::parse::Parser;
+use syn::punctuated::Punctuated;
 use syn::spanned::Spanned;
-use syn::{Error, LitStr, Result};
-
-use crate::literal::{
-    duration, flag, header, limit, list, positive_duration, template, text, window,
-};
-
-const NAMES: &str = "`ttl`, `http`, `pinned`, `stale`, `stale_if_error`, `soft_timeout`, `negative_ttl`, \
-    `refresh_ahead`, `public`, `client_cache`, `key_headers`, `key_cookies`, `sort_query`, `ignore_query`, \
-    `ignore_host`, `cache_post`, `sort_json`, `max_request_body`, `bypass_if_body`, `store_if`, \
-    `scope`, `tags`, `name`, `origin_limit`, `breaker`, `breaker_window`, `breaker_cooldown`, \
-    `single_flight`, `early_refresh`, `jitter`, `bubbling`, `mode`, `verify`, `compare_ignoring`, `advertise`, \
-    `send_surrogate_key`, `send_cache_tag`, `check_purges`, `request_directives`, `targeted_fields`";
-
-const ONE_KIND: &str = "a policy needs exactly one of `ttl = \"30s\"`, `http` and `pinned`";
+use syn::{Expr, ExprLit, Ident, Lit, LitStr, Result, Token, parenthesized, token};
 
 #[derive(Default)]
-struct Settings {
+pub(crate) struct Settings {
     seen: Vec<String>,
-    constructor: Option<TokenStream>,
-    calls: TokenStream,
-    tags: Vec<LitStr>,
-    public: bool,
-    client_cache: Option<Span>,
-    refresh_ahead: Option<Span>,
-}
-
-/// An expression for the policy. `has_key` says whether an argument is marked `#[key]`. A template that
-/// `takes` accepts is left out.
-pub(crate) fn policy(
-    tokens: TokenStream,
-    has_key: bool,
-    takes: &mut dyn FnMut(&LitStr) -> Result<bool>,
-) -> Result<TokenStream> {
-    let mut settings = Settings::default();
-    syn::meta::parser(|setting| settings.read(&setting)).parse2(tokens)?;
-    for tag in std::mem::take(&mut settings.tags) {
-        if !takes(&tag)? {
-            let method = if tag.value().contains('{') { "tag_template" } else { "tag" };
-            settings.call(method, template(&tag));
-        }
-    }
-    let Settings { constructor, mut calls, public, client_cache, refresh_ahead, .. } = settings;
-
-    let constructor = constructor.ok_or_else(|| Error::new(Span::call_site(), ONE_KIND))?;
-    if let Some(span) = client_cache.filter(|_| public) {
-        return Err(Error::new(span, "a policy cannot be both `public` and `client_cache`"));
-    }
-    if let Some(span) = client_cache.filter(|_| has_key) {
-        let message =
-            "`client_cache` is for a client's own cache, and `#[key]` already keeps users apart";
-        return Err(Error::new(span, message));
-    }
-    let per_user = has_key && !public;
-    if let Some(span) = refresh_ahead.filter(|_| per_user || client_cache.is_some()) {
-        let message = "a policy keyed by user cannot refresh ahead, since that would keep and \
-                       replay the user's credentials";
-        return Err(Error::new(span, message));
-    }
-    if per_user {
-        // The marked arguments say who the user is, and reach the key by another way.
-        calls.extend(quote!(.per_user(|_| ::core::option::Option::Some(""))));
-    }
-    Ok(quote!(::cache_layer::Policy::#constructor #calls))
+    /// A name, an expression for its `Value`, and where a fault in it is shown.
+    given: Vec<(String, TokenStream, Span)>,
+    /// The templates that the function's arguments or result fill.
+    late: Vec<LitStr>,
 }
 
 impl Settings {
-    fn read(&mut self, setting: &ParseNestedMeta<'_>) -> Result<()> {
-        let (name, span) = (setting.path.to_token_stream().to_string(), setting.path.span());
+    /// The setting's name, unless it has been given before.
+    pub(crate) fn name(&mut self, setting: &ParseNestedMeta<'_>) -> Result<String> {
+        let name = setting.path.to_token_stream().to_string();
         if self.seen.contains(&name) {
             return Err(setting.error(format!("`{name}` is given twice")));
         }
         self.seen.push(name.clone());
-        let lifetime = || duration(&text(setting, "30s")?);
-        match name.as_str() {
-            "ttl" => self.construct(&name, lifetime()?, span)?,
-            "http" | "pinned" => {
-                if flag(setting)? {
-                    self.construct(&name, quote!(), span)?;
-                }
-            }
-            "stale" => self.call("stale_while_revalidate", lifetime()?),
-            "stale_if_error" | "soft_timeout" | "negative_ttl" => self.call(&name, lifetime()?),
-            "refresh_ahead" => {
-                self.refresh_ahead = Some(span);
-                match text(setting, "auto")? {
-                    lead if lead.value() == "auto" => self.call("refresh_ahead_auto", quote!()),
-                    lead => self.call(&name, duration(&lead)?),
-                }
-            }
-            "public" | "client_cache" | "sort_query" | "advertise" | "request_directives"
-            | "check_purges" => {
-                if flag(setting)? {
-                    self.public |= name == "public";
-                    self.client_cache =
-                        self.client_cache.or((name == "client_cache").then_some(span));
-                    self.call(&name, quote!());
-                }
-            }
-            "breaker" | "single_flight" | "early_refresh" | "jitter" | "bubbling" => {
-                self.call(&name, flag(setting)?)
-            }
-            "ignore_host" | "cache_post" | "sort_json" | "send_surrogate_key"
-            | "send_cache_tag" => {
-                if flag(setting)? {
-                    self.call(&name, quote!());
-                }
-            }
-            "max_request_body" | "bypass_if_body" | "store_if" => {
-                self.call(&name, setting.value()?.parse::<syn::Expr>()?)
-            }
-            "mode" => self.call(&name, crate::literal::mode(setting)?),
-            "verify" => self.call(&name, crate::literal::share(setting)?),
-            "compare_ignoring" => list(setting)?.iter().for_each(|it| self.call(&name, it)),
-            "name" | "scope" => self.call(&name, text(setting, "reports")?),
-            "breaker_window" => self.call(&name, window(setting)?),
-            "breaker_cooldown" => self.call(&name, positive_duration(&text(setting, "5s")?)?),
-            "origin_limit" => self.call(&name, limit(setting)?),
-            "key_cookies" => list(setting)?.iter().for_each(|it| self.call("key_cookie", it)),
-            "ignore_query" => list(setting)?.iter().for_each(|it| self.call(&name, it)),
-            "key_headers" => self.headers("key_header", &list(setting)?)?,
-            "targeted_fields" => self.headers("targeted_field", &list(setting)?)?,
-            "tags" => self.tags = list(setting)?,
-            _ => {
-                let message = format!("unknown setting `{name}`, expected one of {NAMES}");
-                return Err(Error::new_spanned(&setting.path, message));
-            }
+        Ok(name)
+    }
+
+    /// Reads `name`, `name = value` or `name("one", "two")`.
+    pub(crate) fn read(&mut self, name: &str, setting: &ParseNestedMeta<'_>) -> Result<()> {
+        if setting.input.peek(token::Paren) {
+            list(setting)?.iter().for_each(|member| self.add_member(name, member));
+            return Ok(());
         }
+        if !setting.input.peek(Token![=]) {
+            self.given.push((name.into(), quote!(Flag(true)), setting.path.span()));
+            return Ok(());
+        }
+        let written: Expr = setting.value()?.parse()?;
+        self.given.push((name.into(), value(&written), written.span()));
         Ok(())
     }
 
-    fn construct(&mut self, function: &str, argument: TokenStream, span: Span) -> Result<()> {
-        let function = format_ident!("{function}");
-        match self.constructor.replace(quote!(#function(#argument))) {
-            Some(_) => Err(Error::new(span, ONE_KIND)),
-            None => Ok(()),
+    fn add_member(&mut self, name: &str, member: &LitStr) {
+        self.given.push((name.into(), quote!(Member(#member)), member.span()));
+    }
+
+    /// `is_late` says that it names more than the URL.
+    pub(crate) fn add_tag(&mut self, template: LitStr, is_late: bool) {
+        if is_late { self.late.push(template) } else { self.add_member("tags", &template) }
+    }
+
+    /// An expression for the policy of a `Subject`.
+    pub(crate) fn policy(&self, subject: &str) -> TokenStream {
+        let library = quote!(::cache_layer::__private::settings);
+        let subject = Ident::new(subject, Span::call_site());
+        let given =
+            self.given.iter().map(|(name, value, _)| quote!((#name, #library::Value::#value)));
+        let spans = self.given.iter().map(|(.., span)| *span).chain([Span::call_site()]);
+        let checks = spans.enumerate().map(|(index, span)| {
+            refuse(&quote!(#library::fault(__GIVEN, #index, #library::Subject::#subject)), span)
+        });
+        let late = self.late.iter().map(template);
+        quote!({
+            #[allow(clippy::unnecessary_cast, trivial_numeric_casts)]
+            const __GIVEN: &[#library::Given<'static>] = &[#(#given),*];
+            #(#checks)*
+            let policy = #library::policy(__GIVEN, #library::Subject::#subject);
+            ::cache_layer::__private::holes::with_templates(policy, &[#(#late),*])
+        })
+    }
+}
+
+fn value(written: &Expr) -> TokenStream {
+    match written {
+        // A value that a `macro_rules!` passed on.
+        Expr::Group(group) => value(&group.expr),
+        Expr::Lit(ExprLit { lit: Lit::Bool(on), .. }) => quote!(Flag(#on)),
+        Expr::Lit(ExprLit { lit: Lit::Str(text), .. }) => {
+            let duration = humantime::parse_duration(&text.value()).ok();
+            match duration.map(|it| (it.as_secs(), it.subsec_nanos())) {
+                Some((seconds, nanos)) => quote! {
+                    Text(#text, ::core::option::Option::Some(::core::time::Duration::new(#seconds, #nanos)))
+                },
+                None => quote!(Text(#text, ::core::option::Option::None)),
+            }
         }
+        // Such as `30s`, which no setting takes.
+        Expr::Lit(ExprLit { lit: Lit::Int(number), .. }) => {
+            let is_plain = number.suffix().is_empty() || number.suffix().starts_with('u');
+            let number = number.base10_parse().ok().filter(|_| is_plain).unwrap_or(-1.0_f64);
+            quote!(Number(#number))
+        }
+        _ => quote!(Number((#written) as f64)),
     }
+}
 
-    fn call(&mut self, method: &str, argument: impl ToTokens) {
-        let method = format_ident!("{method}");
-        self.calls.extend(quote!(.#method(#argument)));
+/// `name("one", "two")`.
+pub(crate) fn list(setting: &ParseNestedMeta<'_>) -> Result<Vec<LitStr>> {
+    if !setting.input.peek(token::Paren) {
+        let name = setting.path.to_token_stream();
+        return Err(setting.error(format!("expected a list, as in `{name}(\"one\", \"two\")`")));
     }
+    let items;
+    parenthesized!(items in setting.input);
+    Ok(Punctuated::<LitStr, Token![,]>::parse_terminated(&items)?.into_iter().collect())
+}
 
-    fn headers(&mut self, method: &str, names: &[LitStr]) -> Result<()> {
-        names.iter().try_for_each(|name| header(name).map(|name| self.call(method, name)))
+/// The text of a template, which the library's own parser has judged.
+pub(crate) fn template(literal: &LitStr) -> TokenStream {
+    let fault = quote!(::cache_layer::__private::holes::template_fault(#literal));
+    let check = refuse(&fault, literal.span());
+    quote!({ #check #literal })
+}
+
+/// A constant that does not compile if `fault` is some.
+fn refuse(fault: &TokenStream, span: Span) -> TokenStream {
+    let (name, fail) =
+        (quote_spanned!(span=> fault), quote_spanned!(span=> ::core::panic!("{}", fault)));
+    quote! {
+        const _: () = match #fault {
+            ::core::option::Option::Some(#name) => #fail,
+            ::core::option::Option::None => {}
+        };
     }
 }

@@ -1,4 +1,4 @@
-//! The holes of a handler's tag templates that name its arguments or its result.
+//! The holes of an attribute's tag templates that name its arguments or its result.
 //!
 //! The library fills the templates. This writes the code that gives it those holes' values.
 
@@ -24,6 +24,14 @@ pub(crate) fn values() -> Ident {
     Ident::new("values", Span::mixed_site())
 }
 
+/// The name of each hole, and whether it is optional. The library judges the rest of the text.
+pub(crate) fn holes(template: &str) -> impl Iterator<Item = (&str, bool)> {
+    template.split('{').skip(1).filter_map(|rest| {
+        let hole = rest.split_once('}')?.0.split(':').next()?;
+        Some((hole.trim_end_matches('?'), hole.ends_with('?')))
+    })
+}
+
 impl Holes {
     pub(crate) fn is_empty(&self) -> bool {
         self.names.is_empty()
@@ -31,13 +39,11 @@ impl Holes {
 
     /// Returns whether the template names anything but URL parameters.
     pub(crate) fn read(&mut self, template: &LitStr, handler: &Handler) -> Result<bool> {
-        let (text, mut names_values) = (template.value(), false);
-        for (hole, _) in text.split('{').skip(1).filter_map(|rest| rest.split_once('}')) {
-            let hole = hole.split_once(':').map_or(hole, |(hole, _)| hole);
-            let name = hole.strip_suffix('?').unwrap_or(hole);
+        let mut names_values = false;
+        for (name, is_optional) in holes(&template.value()) {
             if self.names.iter().any(|known| known == name) || self.add(name, template, handler)? {
                 names_values = true;
-            } else if name == hole && name.contains('.') {
+            } else if !is_optional && name.contains('.') {
                 self.warn(name, template);
             }
         }
@@ -58,7 +64,7 @@ impl Holes {
         // An argument that only a template uses has an underscore, to keep the compiler quiet.
         match find(root).or_else(|| find(&format!("_{root}"))) {
             Some((Argument { name: argument, .. }, pattern, binding)) => {
-                let collect = collect(name, &binding, template)?;
+                let collect = collect(name, &binding, template, true)?;
                 self.before.extend(quote!({
                     #[allow(unused_variables, non_shorthand_field_patterns)]
                     let #pattern = &#argument;
@@ -66,7 +72,7 @@ impl Holes {
                 }));
             }
             None if root == "result" && name != root => {
-                let (output, collect) = (output(), collect(name, &output(), template)?);
+                let (output, collect) = (output(), collect(name, &output(), template, true)?);
                 self.before.extend(quote!(#values.begin(#name);));
                 self.after.extend(quote!({ let #output = &#output; #collect }));
             }
@@ -93,7 +99,12 @@ impl Holes {
 }
 
 /// Loops that follow the hole's fields from `root`, through each `Option`, `Result` and list.
-fn collect(name: &str, root: &Ident, template: &LitStr) -> Result<TokenStream> {
+pub(crate) fn collect(
+    name: &str,
+    root: &Ident,
+    template: &LitStr,
+    has_url: bool,
+) -> Result<TokenStream> {
     let (values, span) = (values(), template.span());
     let field = |field| {
         LitStr::new(field, span).parse::<Member>().map_err(|_| {
@@ -110,7 +121,7 @@ fn collect(name: &str, root: &Ident, template: &LitStr) -> Result<TokenStream> {
         )
     };
     // A bare name may also be a URL parameter's, so its value need not be printable.
-    let last = match fields.is_empty() {
+    let last = match fields.is_empty() && has_url {
         true => quote!(#values.offer((&&#library::Hole(#it)).text());),
         // In a tuple, so that the compiler reports it at the template.
         false => quote_spanned!(span=> #values.push((#it,).0);),

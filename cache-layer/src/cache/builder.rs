@@ -1,5 +1,6 @@
 //! The settings of a cache, and their checks.
 
+mod build_id;
 mod modes;
 #[cfg(feature = "redis")]
 mod redis_login;
@@ -9,7 +10,7 @@ mod tier;
 mod zookeeper;
 
 use std::fmt;
-use std::hash::{BuildHasher, RandomState};
+use std::hash::{BuildHasher, Hash, RandomState};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -21,10 +22,11 @@ use self::tier::Tier;
 use super::HandlerService;
 use super::error::{BuildError, require};
 use crate::Cache;
-use crate::core::millis;
+use crate::core::{duration, millis};
 use crate::engine::{Engine, Settings, TaskLocals};
 use crate::modes::ModeSettings;
 use crate::origin::{BreakerConfig, LimitConfig, Queue};
+use crate::policy::settings::{Value, check};
 use crate::policy::{Credentials, ExtensionType};
 
 const MAX_BODY: usize = 4 << 20;
@@ -66,9 +68,10 @@ impl Default for CacheBuilder {
             limit: LimitConfig { most: CEILING, adaptive: None },
             queue: Queue { length: 1024, wait: Duration::from_secs(5) },
             has_breaker: true,
-            breaker: BreakerConfig { window: 20, cooldown: 5000 },
+            breaker: BreakerConfig { window: 20, cooldown: 5000, source: 0 },
             task_locals: TaskLocals::default(),
             outcome_extension: false,
+            is_versioned: false,
             seed: 0,
         };
         Self {
@@ -232,23 +235,33 @@ impl CacheBuilder {
 
 /// # Context
 impl CacheBuilder {
-    /// Gives loads the value that this task-local has in the request that starts them. So it does for
-    /// a bypassed read or a write that goes on after its client has left.
+    /// Gives loads the value that this task-local has in the request that starts them, and adds it to
+    /// the key of every response and value. So one tenant never gets what was loaded for another.
     ///
     /// A load runs as a task of its own, so it sees the request's extensions and tracing span, but no
-    /// other task-local. A value that changes the response must also be in the key, or the first
-    /// caller's is stored for everyone. An entry that is refreshed ahead keeps the value.
+    /// other task-local. A refresh keeps the value, and so does a bypassed read or a write that goes on
+    /// after its client has left. A purge, and so a [`set`](Cache::set), reaches the entries of every
+    /// value of the task-local.
     ///
     /// ```
-    /// # use {cache_layer::{Cache, Policy}, std::time::Duration};
+    /// # use cache_layer::Cache;
     /// tokio::task_local! {
     ///     static LOCALE: &'static str;
     /// }
     /// let cache = Cache::builder().propagate_task_local(&LOCALE).build()?;
-    /// let policy = Policy::ttl(Duration::from_secs(30)).key_by(|_| LOCALE.get());
     /// # Ok::<(), cache_layer::BuildError>(())
     /// ```
-    pub fn propagate_task_local<T: Clone + Send + Sync + 'static>(
+    pub fn propagate_task_local<T: Clone + Hash + Send + Sync + 'static>(
+        mut self,
+        key: &'static tokio::task::LocalKey<T>,
+    ) -> Self {
+        self.settings.task_locals.add_keyed(key);
+        self
+    }
+
+    /// The same for a task-local that makes no difference to any result, such as a request id. It stays
+    /// out of the keys, so everyone gets what was loaded with the first caller's value.
+    pub fn propagate_task_local_unkeyed<T: Clone + Send + Sync + 'static>(
         mut self,
         key: &'static tokio::task::LocalKey<T>,
     ) -> Self {
@@ -337,16 +350,18 @@ impl CacheBuilder {
             "origin_queue",
             "needs a wait above zero",
         )?;
-        require(
-            (2..=10_000).contains(&self.settings.breaker.window),
-            "breaker_window",
-            "must be from 2 to 10,000",
-        )?;
-        require(self.settings.breaker.cooldown > 0, "breaker_cooldown", "must be above zero")?;
+        let BreakerConfig { window, cooldown, .. } = settings.breaker;
+        as_in_a_policy("breaker_window", Value::Number(window as f64))?;
+        as_in_a_policy("breaker_cooldown", Value::Text("", Some(duration(cooldown))))?;
         require((0.0..=1.0).contains(&self.modes.share), "verify", "must be from 0 to 1")?;
         require(self.modes.rate > 0, "verify_rate", "must be above zero")?;
         Ok(settings)
     }
+}
+
+fn as_in_a_policy(name: &'static str, value: Value<&str>) -> Result<(), BuildError> {
+    let after_the_name = |fault: &'static str| fault.split_once(' ').map_or(fault, |it| it.1);
+    check(name, value).map_err(|fault| BuildError::new(name, after_the_name(fault)))
 }
 
 impl fmt::Debug for CacheBuilder {

@@ -3,7 +3,7 @@
 use futures_util::future::BoxFuture;
 
 use crate::Cache;
-use crate::core::{Purge, PurgeKind, PurgeSource, Tag};
+use crate::core::{Purge, PurgeKind, PurgeSource, Tag, usual_tag};
 
 /// How far a purge had got when its call returned. On this node it has always taken effect.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -86,7 +86,8 @@ impl Cache {
     /// Purges every entry with this tag, from a policy, a handler, or a response's `Cache-Groups`,
     /// `Surrogate-Key` or `Cache-Tag`.
     ///
-    /// A name from a header is purged on every host.
+    /// A name from a header is purged on every host. A tag such as `product:007` also purges its
+    /// [usual spelling](crate::Policy::tag_template), `product:7`.
     ///
     /// ```
     /// # async fn after_commit(cache: cache_layer::Cache) {
@@ -100,8 +101,14 @@ impl Cache {
 
     /// Purges every entry with any of these tags, in one call to the second tier.
     pub fn invalidate_tags(&self, tags: impl IntoIterator<Item: AsRef<str>>) -> Invalidate {
-        let tags = tags.into_iter().inspect(|tag| self.note_purge(tag.as_ref()));
-        self.purge(tags.map(|tag| Tag::named(tag.as_ref())).collect(), PurgeKind::Hard)
+        let (mut hashes, mut is_new) = (Vec::new(), foldhash::HashSet::default());
+        for tag in tags {
+            self.note_purge(tag.as_ref());
+            let usual = usual_tag(tag.as_ref());
+            let spellings = [tag.as_ref()].into_iter().chain(usual.as_deref());
+            hashes.extend(spellings.map(Tag::named).filter(|&hash| is_new.insert(hash)));
+        }
+        self.purge(hashes, PurgeKind::Hard)
     }
 
     /// Purges the value that [`get_or_load`](Self::get_or_load) keeps under `key`.

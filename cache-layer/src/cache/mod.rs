@@ -11,6 +11,8 @@ mod notes;
 mod seen;
 #[cfg_attr(not(feature = "admin"), allow(dead_code))]
 mod tag_use;
+#[cfg(feature = "macros")]
+mod twins;
 
 use std::fmt;
 use std::sync::Arc;
@@ -26,6 +28,9 @@ pub use self::modes::ModeChange;
 pub(crate) use self::notes::Notes;
 pub(crate) use self::seen::Seen;
 use self::tag_use::TagUse;
+#[cfg(feature = "macros")]
+pub(crate) use self::twins::Twin;
+use crate::core::Families;
 use crate::engine::Engine;
 use crate::modes::{ModeSettings, Modes};
 use crate::policy::Credentials;
@@ -52,8 +57,10 @@ struct Shared {
     notes: std::sync::OnceLock<Arc<Notes>>,
     credentials: Credentials,
     responses: Responses,
-    seen: Seen,
     layers: Layers,
+    seen: Arc<Seen>,
+    #[cfg(feature = "macros")]
+    twins: twins::Twins,
     tag_use: TagUse,
     #[cfg(feature = "macros")]
     handler_service: std::sync::OnceLock<HandlerService>,
@@ -85,8 +92,10 @@ impl Cache {
             notes: std::sync::OnceLock::new(),
             credentials,
             responses,
-            seen: Seen::default(),
             layers: Layers::default(),
+            seen: Arc::default(),
+            #[cfg(feature = "macros")]
+            twins: Default::default(),
             tag_use: TagUse::default(),
             #[cfg(feature = "macros")]
             handler_service: std::sync::OnceLock::new(),
@@ -149,7 +158,11 @@ impl Cache {
         &self.0.layers
     }
 
-    pub(crate) fn seen(&self) -> &Seen {
+    pub(crate) fn families(&self) -> &Arc<Families> {
+        &self.engine().purge_log.families
+    }
+
+    pub(crate) fn seen(&self) -> &Arc<Seen> {
         &self.0.seen
     }
 }

@@ -14,7 +14,7 @@ pub(crate) struct Seen {
 }
 
 impl Seen {
-    pub(crate) fn contains(&self, fact: impl Hash) -> bool {
+    fn contains(&self, fact: impl Hash) -> bool {
         self.hashes.read().contains(&self.hasher.hash_one(fact))
     }
 

@@ -32,7 +32,7 @@ struct Unmatched {
 
 impl TagUse {
     pub(crate) fn learn(&self, spec: &Spec) {
-        let templates = || spec.templates.iter().chain(&spec.argument_templates);
+        let templates = || spec.tag_templates();
         let known = self.of_policies.read();
         let is_known = spec.tags.iter().all(|tag| known.plain.contains(tag))
             && templates().all(|template| known.templates.contains(template));
@@ -49,7 +49,9 @@ impl TagUse {
     pub(crate) fn as_written(&self, tag: &str) -> Option<Box<str>> {
         let known = self.of_policies.read();
         let fitting = known.templates.iter().filter(|template| template.fits(tag));
-        let template = || Some(fitting.max_by_key(|it| it.render(&[]).len())?.text().into());
+        let template = || {
+            Some(fitting.max_by_key(|it| it.literals().map(str::len).sum::<usize>())?.text().into())
+        };
         known.plain.get(tag).cloned().or_else(template)
     }
 }

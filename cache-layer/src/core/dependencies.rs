@@ -3,11 +3,16 @@
 use std::collections::BTreeSet;
 use std::sync::{Arc, Weak};
 
-use super::{Entry, Lifetimes, MAX_INHERITED_TAGS, Millis, SECOND, Tag};
+use super::{Entry, Families, Lifetimes, MAX_INHERITED_TAGS, Millis, SECOND, Tag};
+
+/// How long what was built without a value may be served stale while it is built again.
+const DEGRADED_WINDOW: Millis = 5 * SECOND;
 
 #[derive(Clone, Default)]
 pub(crate) struct Dependencies {
     tags: BTreeSet<Tag>,
+    /// Those of the load's cache.
+    pub(crate) families: Option<Arc<Families>>,
     /// When the first of the values expires.
     expires_at: Option<Millis>,
     /// The shortest lifetime that the code asked for.
@@ -40,6 +45,11 @@ impl Dependencies {
         }
     }
 
+    /// Adds tags that the application chose.
+    pub(crate) fn tag_by_name(&mut self, names: impl IntoIterator<Item: AsRef<str>>) {
+        self.tag(self.families.clone().unwrap_or_default().entry_tags(names));
+    }
+
     pub(crate) fn with_tags(&self, own: &[Tag]) -> Vec<Tag> {
         self.tags.iter().chain(own).copied().collect()
     }
@@ -55,6 +65,7 @@ impl Dependencies {
     /// Adds the tags to a result's own, and shortens its life. Its stale windows are its policy's
     /// choice, and keep their length.
     pub(crate) fn apply(mut self, tags: &mut Vec<Tag>, life: &mut Lifetimes, now: Millis) {
+        let is_degraded = self.tags.contains(&Tag::DEGRADED);
         if !self.tags.is_empty() {
             self.tags.extend(tags.iter());
             if self.tags.len() <= MAX_INHERITED_TAGS {
@@ -78,6 +89,10 @@ impl Dependencies {
         } else if self.is_outdated {
             // Other nodes see only this short life, and this one also a mark on the entry.
             life.refresh_within(SECOND);
+        }
+        if is_degraded {
+            life.fresh = life.fresh.min(SECOND);
+            life.while_revalidating = life.while_revalidating.min(DEGRADED_WINDOW);
         }
     }
 }

@@ -7,9 +7,9 @@ use parking_lot::RwLock;
 
 use super::Tag;
 
-/// The families that any cache of this process has asked for. Tags are named where no cache is at
-/// hand, and one that nobody purges does no harm.
-static KNOWN: RwLock<Vec<Family>> = RwLock::new(Vec::new());
+/// The families that one cache can purge.
+#[derive(Default)]
+pub(crate) struct Families(RwLock<Vec<Family>>);
 
 pub(crate) struct Family {
     pub(crate) tag: Tag,
@@ -27,37 +27,43 @@ impl Family {
         };
         Self { tag, literals }
     }
+}
 
+impl Families {
     /// Entries that are tagged from now on carry its tag.
-    pub(crate) fn register(self) {
-        let mut known = KNOWN.write();
-        if self.literals.len() > 1 && known.iter().all(|family| family.tag != self.tag) {
-            known.push(self);
+    #[cfg_attr(not(feature = "postgres"), allow(dead_code))]
+    pub(crate) fn add(&self, family: Family) {
+        let mut known = self.0.write();
+        if family.literals.len() > 1 && known.iter().all(|it| it.tag != family.tag) {
+            known.push(family);
         }
     }
 
-    fn has(&self, name: &str) -> bool {
-        let [first, between @ .., last] = &*self.literals else { return false };
-        let inner = name.strip_prefix(&**first).and_then(|rest| rest.strip_suffix(&**last));
-        let after = |rest, literal: &str| Some(str::split_once(rest, literal)?.1);
-        inner.and_then(|inner| between.iter().map(|it| &**it).try_fold(inner, after)).is_some()
+    /// What an entry carries for tags that the application chose: each one, and their families.
+    pub(crate) fn entry_tags(&self, names: impl IntoIterator<Item: AsRef<str>>) -> Vec<Tag> {
+        let (mut tags, mut families) = (Vec::new(), Vec::new());
+        for name in names {
+            let name = name.as_ref();
+            tags.push(Tag::named(name));
+            for family in self.0.read().iter() {
+                if !families.contains(&family.tag) && fits(&family.literals, name) {
+                    families.push(family.tag);
+                }
+            }
+        }
+        tags.append(&mut families);
+        tags
     }
 }
 
-/// What an entry carries for tags that the application chose: each one, and their families.
-pub(crate) fn entry_tags(names: impl IntoIterator<Item: AsRef<str>>) -> Vec<Tag> {
-    let (mut tags, mut families) = (Vec::new(), Vec::new());
-    for name in names {
-        let name = name.as_ref();
-        tags.push(Tag::named(name));
-        for family in KNOWN.read().iter() {
-            if !families.contains(&family.tag) && family.has(name) {
-                families.push(family.tag);
-            }
-        }
-    }
-    tags.append(&mut families);
-    tags
+/// Whether `name` is these literals with any text between them.
+pub(crate) fn fits(literals: &[impl AsRef<str>], name: &str) -> bool {
+    let [first, between @ .., last] = literals else {
+        return literals.iter().any(|only| only.as_ref() == name);
+    };
+    let inner = name.strip_prefix(first.as_ref()).and_then(|rest| rest.strip_suffix(last.as_ref()));
+    let after = |rest, literal: &str| Some(str::split_once(rest, literal)?.1);
+    inner.and_then(|inner| between.iter().map(AsRef::as_ref).try_fold(inner, after)).is_some()
 }
 
 #[cfg(test)]
@@ -66,7 +72,7 @@ mod tests {
 
     #[test]
     fn a_family_has_whatever_its_template_could_name() {
-        let has = |template: &str, name| Family::new(template.split("{}")).has(name);
+        let has = |template: &str, name| fits(&Vec::from_iter(template.split("{}")), name);
         assert!(has("a:{}", "a:7") && has("a:{}", "a:") && has("{}", "b") && has("{}{}", ""));
         assert!(has("a:{}:b:{}!", "a:1:b:2:b:!") && !has("a:{}:b:{}!", "a:1:c:2!"));
         assert!(!has("a:{}", "ab:7") && !has("ab{}ba", "aba"));

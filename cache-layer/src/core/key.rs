@@ -22,6 +22,26 @@ pub(crate) fn digest<const N: usize>(bytes: &[u8]) -> [u8; N] {
     std::array::from_fn(|index| hash.as_bytes()[index])
 }
 
+/// Writes what `value` feeds a hasher, which unlike a hash cannot collide.
+#[inline]
+pub(crate) fn hash_input(value: &(impl Hash + ?Sized), out: &mut impl Write) {
+    struct Recorder<W>(W);
+
+    impl<W: Write> Hasher for Recorder<W> {
+        #[inline]
+        fn write(&mut self, bytes: &[u8]) {
+            // Writing to memory cannot fail.
+            let _ = self.0.write_all(bytes);
+        }
+
+        fn finish(&self) -> u64 {
+            0
+        }
+    }
+
+    value.hash(&mut Recorder(out));
+}
+
 /// What an entry is stored under: a base, then the fields that pick a variant, if any.
 #[derive(Clone, Debug)]
 pub(crate) struct Key {
@@ -40,9 +60,18 @@ impl Key {
 
     /// Whether every version of the application shares it, as the key of a [`LASTING`] value.
     pub(crate) fn is_lasting(&self) -> bool {
-        let mut fields = Self::fields(&self.bytes).flatten();
+        Self::names_lasting(&self.bytes)
+    }
+
+    pub(crate) fn names_lasting(bytes: &[u8]) -> bool {
+        let mut fields = Self::fields(bytes).flatten();
         fields.next() == Some(&[])
             && fields.next().is_some_and(|name| name.starts_with(LASTING.as_bytes()))
+    }
+
+    /// The first field of a response's key is never empty.
+    pub(crate) fn is_of_value(&self) -> bool {
+        self.bytes.starts_with(&[0, 0])
     }
 
     pub(crate) fn is_variant(&self) -> bool {
@@ -55,6 +84,19 @@ impl Key {
         } else {
             self.clone()
         }
+    }
+
+    /// A value's key without who it is for, which follows an absent field.
+    pub(crate) fn without_context(bytes: &[u8]) -> &[u8] {
+        let mut end = 0;
+        while let Some(&frame) = bytes.get(end..).and_then(<[u8]>::first_chunk) {
+            end += match u16::from_le_bytes(frame) {
+                ABSENT => return &bytes[..end],
+                HASHED => 2 + blake3::OUT_LEN,
+                length => 2 + usize::from(length),
+            };
+        }
+        bytes
     }
 
     /// The fields of `bytes`, with `None` for one that is absent or was hashed.
@@ -134,6 +176,13 @@ impl KeyBuf {
         // Writing to memory cannot fail.
         let _ = write!(text, "{field}");
         self.field(&text);
+    }
+
+    #[inline]
+    pub(crate) fn hash_input(&mut self, field: &impl Hash) {
+        let mut bytes = SmallVec::<[u8; 64]>::new();
+        hash_input(field, &mut bytes);
+        self.field(&bytes);
     }
 
     #[inline(always)]

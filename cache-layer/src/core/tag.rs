@@ -19,6 +19,20 @@ impl Tag {
     /// The tag of whatever is kept for the negative TTL: a 404, a 410, a `None` or an answer.
     pub(crate) const NOT_FOUND: Self = Self(1);
 
+    /// It marks what was built without a value that failed to load, and bubbles up like any tag.
+    pub(crate) const DEGRADED: Self = Self(u64::from_be_bytes(*b"degraded"));
+
+    /// These mark a value: its loader chose its lifetime; it is known to survive its encoding; and it
+    /// was set, not loaded. Nothing purges them.
+    pub(crate) const OWN_TTL: Self = Self(2);
+    pub(crate) const CHECKED: Self = Self(3);
+    pub(crate) const SET: Self = Self(4);
+
+    /// Whether it is about one entry alone, and so does not bubble up.
+    pub(crate) fn is_mark(self) -> bool {
+        (Self::NOT_FOUND..=Self::SET).contains(&self)
+    }
+
     /// A tag that the application chose, to purge. An entry takes its tags from `entry_tags`.
     pub(crate) fn named(name: &str) -> Self {
         Self::derive("tag", &[name.as_bytes()])
@@ -29,11 +43,11 @@ impl Tag {
         Self::derive("key", &[key.as_bytes()])
     }
 
-    /// The same from the whole key, whose first field is empty.
+    /// The same from the whole key, whose first field is empty. It is the same whoever the value is for.
     pub(crate) fn of_value(key: &[u8]) -> Self {
         let mut kind = super::KeyBuf::default();
         kind.field(b"key");
-        Self::of_bytes(&[kind.bytes(), &key[2..]].concat())
+        Self::of_bytes(&[kind.bytes(), &super::Key::without_context(key)[2..]].concat())
     }
 
     /// What a CDN knows it by. It is short, since a header holds hundreds, and must never change.

@@ -29,6 +29,7 @@ impl Engine {
     pub(super) fn prepare_dependencies(&self, load: &Load, waiters: &Waiters) {
         let mut dependencies = waiters.dependencies.lock();
         dependencies.route = Some(load.route.name.clone());
+        dependencies.families = Some(self.purge_log.families.clone());
         dependencies.replaces = load.seen.as_ref().map(Arc::downgrade).unwrap_or_default();
         if !load.rules.bubbling {
             dependencies.is_opted_out = true;
@@ -54,10 +55,10 @@ impl Dependent {
         self.inherit_parts(&entry.tags, entry.life, entry.loaded_at);
     }
 
-    pub(super) fn inherit_parts(&self, tags: &[Tag], life: Lifetimes, loaded_at: Millis) {
+    pub(crate) fn inherit_parts(&self, tags: &[Tag], life: Lifetimes, loaded_at: Millis) {
         let mut dependencies = self.0.dependencies();
         // Or a page that does without some value would be purged whenever anything is created.
-        dependencies.tag(tags.iter().copied().filter(|&tag| tag != Tag::NOT_FOUND));
+        dependencies.tag(tags.iter().copied().filter(|tag| !tag.is_mark()));
         dependencies.declined |= life == Lifetimes::DECLINED;
         // A value that its policy does not keep has just been loaded, like any query's result.
         if life.total() > 0 {
@@ -68,5 +69,12 @@ impl Dependent {
     /// For a value that was not to be had.
     pub(crate) fn inherit_tag(&self, tag: Tag) {
         self.0.dependencies().tag([tag]);
+    }
+
+    /// For one whose read failed. What is built without it lasts briefly, and has the value's tags.
+    pub(crate) fn go_without(&self, names: impl IntoIterator<Item = String>, own: &[Tag]) {
+        let mut dependencies = self.0.dependencies();
+        dependencies.tag(own.iter().copied().chain([Tag::DEGRADED]));
+        dependencies.tag_by_name(names);
     }
 }

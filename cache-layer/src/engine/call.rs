@@ -23,7 +23,7 @@ const OVERRUN: u32 = 5;
 const LONGEST_UNTIMED: Duration = Duration::from_mins(1);
 
 impl Engine {
-    /// Runs the future that `start` makes from the deadline.
+    /// Runs the future that `start` makes from the deadline, which is `patience` load timeouts away.
     ///
     /// At the deadline a load fails. A bypassed read whose client still waits gives its permit back and
     /// goes on, so that long polls cannot starve the loads.
@@ -31,11 +31,13 @@ impl Engine {
         &self,
         route: &Route,
         mut admission: Admission,
+        patience: u8,
         start: impl FnOnce(Option<Instant>) -> BoxFuture<'static, T>,
         is_success: fn(&T) -> bool,
     ) -> Result<T, Failure> {
         let began = Instant::now();
-        let deadline = self.settings.load_timeout.and_then(|timeout| began.checked_add(timeout));
+        let timeout = self.settings.load_timeout.map(|it| it.saturating_mul(patience.into()));
+        let deadline = timeout.and_then(|timeout| began.checked_add(timeout));
         let is_load = admission.priority != Priority::Bypass;
         let mut work = None;
         let result = {
@@ -98,7 +100,7 @@ impl Engine {
         let admission = route.guard.admit(call).await.map_err(Failure::Shed)?;
         let (engine, route, call) = (self.clone(), route.clone(), admission.call.clone());
         let future =
-            async move { engine.call_origin(&route, admission, |_| work, is_success).await };
+            async move { engine.call_origin(&route, admission, 1, |_| work, is_success).await };
         let run_on = |left: Option<_>| {
             if let Some(left) =
                 left.filter(|_| call.holds_permit() && Handle::try_current().is_ok())

@@ -72,7 +72,7 @@ impl Engine {
                 };
                 if lease.is_some() || !stored().is_some_and(is_new_value) {
                     let marker = marker(why, HIT_FOR_MISS_TTL);
-                    self.publish(&load.key, &marker, None, &snapshot, lease).await;
+                    self.publish(load, &load.key, &marker, None, &snapshot, lease).await;
                 }
                 return LoadResult::Unshareable(why, Marker::Shared);
             }
@@ -146,7 +146,7 @@ impl Engine {
             Some((vary_names, key)) => (Some(vary_names), key.clone()),
             None => (None, load.key.base()),
         };
-        let stored = self.publish(&key, &entry, vary_names, &snapshot, lease).await;
+        let stored = self.publish(load, &key, &entry, vary_names, &snapshot, lease).await;
         load.route.guard.remember(&entry);
         if stored && refreshes_ahead {
             self.schedule_refresh(load, &key, loader, &entry);
@@ -163,6 +163,7 @@ impl Engine {
     /// Returns whether the entry was stored. A deposed leader's is kept nowhere.
     async fn publish(
         self: &Arc<Self>,
+        load: &Load,
         key: &Key,
         entry: &Arc<Entry>,
         vary_names: Option<&VaryNames>,
@@ -174,7 +175,7 @@ impl Engine {
             Some(lease) => Box::pin(lease.commit(key, entry, vary_names, snapshot.log)).await,
             None => true,
         };
-        held && self.insert(key, entry, vary_names)
+        held && self.unless_set(load, || self.insert(key, entry, vary_names))
     }
 
     /// Stores the entry unless it has been purged.

@@ -39,6 +39,7 @@ impl Engine {
         self.start();
         let (waiters, parent) = (Arc::<Waiters>::default(), ActiveCall::current());
         waiters.dependencies.lock().is_opted_out = !load.rules.bubbling;
+        waiters.dependencies.lock().families = Some(self.purge_log.families.clone());
         let _waiting = waiters.join(parent.as_ref());
         let call = ActiveCall::unguarded(&self.limit, load.key.clone(), parent, waiters);
         let (began, mut snapshot) = (Instant::now(), self.snapshot(0));

@@ -316,10 +316,10 @@ impl Engine {
             let is_success = |result: &LoadResult<_>| !matches!(result, LoadResult::Failed(_));
             match load.route.guard.admit(call).await {
                 Ok(admission) if admission.queued && self.has_arrived(load) => LoadResult::Again,
-                Ok(admission) => {
-                    (self.call_origin(&load.route, admission, start, is_success).await)
-                        .unwrap_or_else(LoadResult::Failed)
-                }
+                Ok(admission) => (self
+                    .call_origin(&load.route, admission, load.rules.patience, start, is_success)
+                    .await)
+                    .unwrap_or_else(LoadResult::Failed),
                 Err(shed) => LoadResult::Failed(Failure::Shed(shed)),
             }
         };

@@ -25,6 +25,10 @@ pub(crate) struct Rules {
     /// Its values cannot leave the process, so it takes no lease.
     pub(crate) is_local: bool,
     pub(crate) soft_timeout: Option<u32>,
+    /// How many load timeouts a load may take.
+    pub(crate) patience: u8,
+    /// Which of its route's breakers it has.
+    pub(crate) source: u64,
     /// Zero until its table is reloaded, and greater after each reload.
     pub(crate) revision: u32,
     pub(crate) mode: Mode,

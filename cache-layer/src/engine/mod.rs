@@ -63,6 +63,9 @@ pub(crate) struct Settings {
     pub(crate) breaker: BreakerConfig,
     pub(crate) task_locals: TaskLocals,
     pub(crate) outcome_extension: bool,
+    /// The application has named its version, so other builds may share its entries.
+    #[cfg_attr(not(feature = "macros"), allow(dead_code))]
+    pub(crate) is_versioned: bool,
     /// Ids, jitter and hashing follow it. It must differ between nodes.
     pub(crate) seed: u64,
 }
@@ -73,6 +76,7 @@ impl Settings {
         rules.breaker.unwrap_or(self.has_breaker).then(|| BreakerConfig {
             window: rules.breaker_window.map_or(self.breaker.window, usize::from),
             cooldown: rules.breaker_cooldown.map_or(self.breaker.cooldown, |wait| wait.get()),
+            source: rules.source,
         })
     }
 }

@@ -14,7 +14,7 @@ use tokio::sync::oneshot;
 use super::commit::PurgeSnapshot;
 use super::single_flight::LeaderGuard;
 use super::{Engine, Load, LoadResult, NewEntry};
-use crate::core::{Key, Purge, PurgeSource};
+use crate::core::{Key, Purge, PurgeSource, Tag};
 
 /// The keys that are being written, each with the set that is to follow.
 #[derive(Default)]
@@ -38,9 +38,10 @@ impl Engine {
         self: &Arc<Self>,
         mut load: Load,
         purge: Purge,
-        new_entry: NewEntry,
+        mut new_entry: NewEntry,
     ) -> bool {
         self.start();
+        new_entry.tags.push(Tag::SET);
         load.is_set = true;
         let (key, (done, delivered)) = (load.key.clone(), oneshot::channel());
         let writer = {
@@ -65,6 +66,19 @@ impl Engine {
             });
         }
         delivered.await.unwrap_or(false)
+    }
+
+    /// Runs `insert`, unless that would replace a value that was set after `load` looked. The set's purge
+    /// does not see to that, since a load that was asked for before it may reach the origin after it.
+    pub(super) fn unless_set(&self, load: &Load, insert: impl FnOnce() -> bool) -> bool {
+        if !load.key.is_of_value() {
+            return insert();
+        }
+        let _no_set_between = self.sets.0.lock();
+        let is_newer = self.store.peek(load.key.bytes()).is_some_and(|it| {
+            it.id != load.seen_id() && it.tags.contains(&Tag::SET) && self.is_usable(&it)
+        });
+        (load.is_set || !is_newer) && insert()
     }
 
     async fn apply_set(self: &Arc<Self>, set: Set) {

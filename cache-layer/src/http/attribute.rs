@@ -5,7 +5,7 @@
 mod aide;
 mod arguments;
 mod call;
-pub mod holes;
+mod front;
 mod inner_layer;
 mod tagger;
 mod typed;
@@ -13,19 +13,15 @@ mod write;
 
 pub use axum::extract::{FromRequest, FromRequestParts};
 pub use axum::response::Response;
-pub use http::HeaderName;
 
-pub use self::arguments::{Covered, KeyPart};
-pub use self::call::{Call, Serve, Served, Vetting};
-pub use self::tagger::{Tagger, with_argument_templates};
+pub use self::arguments::{Covered, Kept, KeyPart, Opaque, Whole};
+pub use self::call::{Call, Vetting};
+pub use self::front::{Bare, Serve, Served};
+pub use self::tagger::Tagger;
 pub use self::typed::{Typed, never, respond};
 pub use self::write::{Write, Writing};
-use crate::policy::Template;
+pub use crate::policy::settings;
+pub use crate::values::{holes, key};
 
 /// Compiles only for an argument that the key covers.
 pub const fn covered<T: Covered>() {}
-
-/// What is wrong with a template, if anything.
-pub const fn template_fault(text: &str) -> Option<&'static str> {
-    Template::fault(text)
-}

@@ -209,8 +209,9 @@ pub fn template(input: &[u8]) {
     let (text, lines) = input.split_once('\n').unwrap_or((&input, ""));
     let pairs = lines.lines().filter_map(|line| line.split_once('='));
     let parameters: Vec<(String, String)> = pairs.map(|(a, b)| (a.into(), b.into())).collect();
-    let rendered = Template::parse(text).map(|template| template.render(&parameters));
-    assert_eq!(rendered.ok(), render_plainly(text, &parameters).filter(|_| !text.is_empty()));
+    let value = |name: &str| Some(parameters.iter().find(|it| it.0 == name).map_or("", |it| &it.1));
+    let rendered = Template::parse(text).ok().and_then(|template| template.render_with(value));
+    assert_eq!(rendered, render_plainly(text, &parameters).filter(|_| !text.is_empty()));
 }
 
 fn render_plainly(mut rest: &str, parameters: &[(String, String)]) -> Option<String> {

@@ -130,7 +130,7 @@ impl Check {
         let call = engine.call_for(load, vec![key], Arc::default());
         let call = Call { priority: Priority::Background, breaker: None, client: 0, ..call };
         let admission = load.route.guard.admit(call).await.ok()?;
-        engine.call_origin(&load.route, admission, |_| asking, Option::is_some).await.ok()?
+        engine.call_origin(&load.route, admission, 1, |_| asking, Option::is_some).await.ok()?
     }
 
     pub(super) async fn ask_again(&mut self) -> Option<Fingerprint> {

@@ -5,7 +5,7 @@ use std::num::NonZeroUsize;
 use std::sync::{Arc, Weak};
 
 use futures_util::future::maybe_done;
-use parking_lot::Mutex;
+use parking_lot::{MappedMutexGuard, Mutex, MutexGuard};
 
 use super::breaker::{Breaker, BreakerConfig, Role};
 use super::history::{History, KeyState};
@@ -15,12 +15,16 @@ use super::reentry::{ActiveCall, Held, Waiters};
 use super::round::CallResult;
 use crate::core::{Clock, Entry, Key, Millis, Shed};
 
+/// Further sources share one breaker.
+const MAX_SOURCES: usize = 512;
+
 /// One route's guard.
 pub(crate) struct Guard {
     route: u16,
     name: Arc<str>,
     clock: Clock,
-    breaker: Mutex<Breaker>,
+    /// By their source.
+    breakers: Mutex<BTreeMap<u64, Breaker>>,
     history: Arc<History>,
     shared_limit: Arc<Limit>,
     own_limits: Mutex<BTreeMap<NonZeroUsize, Arc<Limit>>>,
@@ -54,12 +58,19 @@ impl Guard {
         history: Arc<History>,
         shared_limit: Arc<Limit>,
     ) -> Arc<Self> {
-        let (breaker, own_limits, popular) = Default::default();
-        Arc::new(Self { route, name, clock, breaker, history, shared_limit, own_limits, popular })
+        let (breakers, own_limits, popular) = Default::default();
+        Arc::new(Self { route, name, clock, breakers, history, shared_limit, own_limits, popular })
+    }
+
+    fn breaker(&self, config: BreakerConfig) -> MappedMutexGuard<'_, Breaker> {
+        MutexGuard::map(self.breakers.lock(), |all| {
+            let has_place = all.len() < MAX_SOURCES || all.contains_key(&config.source);
+            all.entry(if has_place { config.source } else { 0 }).or_default()
+        })
     }
 
     pub(crate) fn is_open(&self) -> bool {
-        self.breaker.lock().is_tripped(self.clock.now())
+        self.breakers.lock().values().any(|breaker| breaker.is_tripped(self.clock.now()))
     }
 
     pub(crate) fn running(&self) -> usize {
@@ -110,7 +121,7 @@ impl Guard {
         let is_nested = parent.as_ref().is_some_and(|parent| parent.ancestors().any(is_mine));
         let config = call.breaker.filter(|_| !is_nested);
         let now = || self.clock.now();
-        if config.is_some() && self.breaker.lock().refuses(state, now) {
+        if config.is_some_and(|config| self.breaker(config).refuses(state, now)) {
             return Err(Shed::BreakerOpen);
         }
 
@@ -139,7 +150,7 @@ impl Guard {
         };
 
         // The breaker may have opened while this call queued.
-        let admit = |config| Some((config, self.breaker.lock().admit(config, state, now)?));
+        let admit = |config| Some((config, self.breaker(config).admit(config, state, now)?));
         let breaker = config.map(|config| admit(config).ok_or(Shed::BreakerOpen)).transpose()?;
         let call = Arc::new(ActiveCall {
             cache: self.shared_limit.clone(),
@@ -177,7 +188,7 @@ impl Guard {
 
     /// Tells of a success, or of the failure of a call that began at `failed`.
     fn tell_breaker(&self, config: BreakerConfig, state: KeyState, failed: Option<Millis>) {
-        let (mut breaker, now) = (self.breaker.lock(), self.clock.now());
+        let (mut breaker, now) = (self.breaker(config), self.clock.now());
         let was_open = breaker.is_open();
         match failed {
             Some(began) => breaker.fail(config, state, began, now),
@@ -287,8 +298,8 @@ impl Admission {
 
 impl Drop for Admission {
     fn drop(&mut self) {
-        if let Some((_, role)) = self.breaker {
-            self.guard.breaker.lock().abandon(role, self.state);
+        if let Some((config, role)) = self.breaker {
+            self.guard.breaker(config).abandon(role, self.state);
         }
     }
 }

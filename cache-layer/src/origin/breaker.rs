@@ -35,6 +35,8 @@ pub(crate) struct BreakerConfig {
     /// The failures in a row that open it.
     pub(crate) window: usize,
     pub(crate) cooldown: Millis,
+    /// A route has a breaker for each of these, so that unrelated loaders do not fail each other.
+    pub(crate) source: u64,
 }
 
 /// The role in which a call was let through.
@@ -184,7 +186,7 @@ mod tests {
     use super::KeyState::*;
     use super::*;
 
-    const CONFIG: BreakerConfig = BreakerConfig { window: 20, cooldown: 5000 };
+    const CONFIG: BreakerConfig = BreakerConfig { window: 20, cooldown: 5000, source: 0 };
 
     fn fail(breaker: &mut Breaker, key: KeyState, times: usize, now: Millis) {
         for _ in 0..times {

@@ -8,9 +8,8 @@ use serde::de::{DeserializeSeed, Deserializer, Error, MapAccess, SeqAccess, Visi
 use xxhash_rust::xxh3::{Xxh3Default, xxh3_64};
 
 use super::Policy;
+use super::settings::{self, Value};
 use crate::core::{KeyBuf, Mode};
-
-pub(crate) const BAD_SHARE: &str = "`verify` is a share of the hits, from 0 to 1";
 
 #[derive(Clone, Default)]
 pub(crate) struct Comparison {
@@ -69,7 +68,7 @@ impl Policy {
     /// Unless it is from 0 to 1.
     #[track_caller]
     pub fn verify(self, share: f64) -> Self {
-        assert!((0.0..=1.0).contains(&share), "{BAD_SHARE}");
+        settings::expect("verify", Value::Number(share));
         self.edit(|spec| spec.rules.verify = Some(share as f32))
     }
 

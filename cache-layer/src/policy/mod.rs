@@ -6,9 +6,11 @@ mod comparison;
 mod credentials;
 mod file;
 mod keying;
+pub mod settings;
 mod template;
 
 use std::fmt;
+use std::hash::BuildHasher;
 use std::num::{NonZeroI64, NonZeroUsize};
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
@@ -21,11 +23,12 @@ pub(crate) use self::cdn::TagHeader;
 pub(crate) use self::comparison::hash;
 pub(crate) use self::credentials::{API_KEY, Credentials, ExtensionType};
 #[cfg(feature = "toml")]
+pub(crate) use self::file::read_file;
+#[cfg(feature = "toml")]
 pub use self::file::{Policies, PoliciesError};
 pub(crate) use self::keying::{Audience, Keying};
-#[cfg(feature = "macros")]
-pub(crate) use self::template::Hole;
-pub(crate) use self::template::{Parameters, Template};
+use self::settings::Value;
+pub(crate) use self::template::{Hole, Template, names_all};
 use crate::core::{FOREVER, Lifetimes, Millis, Mode, SECOND, millis};
 use crate::engine::{Ahead, Rules};
 use crate::purge::Filter;
@@ -75,12 +78,24 @@ pub(crate) struct Spec {
     pub(crate) targeted_fields: Vec<HeaderName>,
     pub(crate) comparison: comparison::Comparison,
     fingerprint: OnceLock<[u8; 8]>,
+    terms: OnceLock<u64>,
 }
 
 impl Spec {
     #[inline]
     pub(crate) fn fingerprint(&self) -> &[u8; 8] {
         self.fingerprint.get_or_init(|| self.keying.fingerprint(self.ttl.is_none()))
+    }
+
+    /// Equal for policies that give a value the same tags and lifetimes.
+    #[inline]
+    pub(crate) fn terms(&self) -> u64 {
+        *self.terms.get_or_init(|| {
+            let life = (self.ttl, self.while_revalidating, self.if_error, self.negative_ttl);
+            let rest =
+                (self.rules.soft_timeout, self.keying.is_by_url(), &self.tags, &self.templates);
+            foldhash::quality::FixedState::default().hash_one((life, rest))
+        })
     }
 
     /// Whether a CDN in front is told the tags, and so counts on hearing of every purge.
@@ -105,11 +120,15 @@ impl Spec {
         Lifetimes::fresh_for(self.negative_ttl.unwrap_or(NEGATIVE_TTL.min(self.ttl.unwrap_or(0))))
     }
 
-    /// Why these settings cannot go together, if so.
-    pub(crate) fn conflict(&self) -> Option<&'static str> {
-        (self.keying.audience.is_by_user() && self.rules.ahead.is_some()).then_some(
-            "a policy keyed by user cannot refresh ahead, since that would keep and replay the user's credentials",
-        )
+    /// Those that give an entry its tags.
+    pub(crate) fn tag_templates(&self) -> impl Iterator<Item = &Template> {
+        self.templates.iter().chain(&self.argument_templates)
+    }
+
+    /// Whether its templates name every one of a path's parameters. If not, a name that the path lacks
+    /// may be a misspelling of one that it has.
+    pub(crate) fn names_all(&self, path: &[&str]) -> bool {
+        names_all(self.tag_templates().chain(self.known.iter().map(|it| &it.1)), path)
     }
 }
 
@@ -155,6 +174,8 @@ impl Policy {
             bubbling: true,
             is_local: false,
             soft_timeout: None,
+            patience: 1,
+            source: 0,
             revision: 0,
             mode: Mode::On,
             verify: None,
@@ -185,6 +206,7 @@ impl Policy {
             targeted_fields: Vec::new(),
             comparison: Default::default(),
             fingerprint: OnceLock::new(),
+            terms: OnceLock::new(),
         }))
     }
 
@@ -197,11 +219,11 @@ impl Policy {
     pub(crate) fn edit(mut self, change: impl FnOnce(&mut Spec)) -> Self {
         let spec = Arc::make_mut(&mut self.0);
         spec.fingerprint.take();
+        spec.terms.take();
         change(spec);
         spec.rules.engages_modes = spec.rules.mode != Mode::On || spec.rules.verify.is_some();
-        if let Some(conflict) = spec.conflict() {
-            panic!("{conflict}");
-        }
+        let replays = spec.keying.audience.is_by_user() && spec.rules.ahead.is_some();
+        assert!(!replays, "{}", settings::REPLAYS_CREDENTIALS);
         self
     }
 
@@ -271,23 +293,23 @@ impl Policy {
     /// Tags every entry, for [`Cache::invalidate_tag`](crate::Cache::invalidate_tag). The text is
     /// taken as it is.
     ///
-    /// Text that reads as a [template](Self::tag_template), such as `product:{id}`, also gives a
-    /// response the filled tag. Where it cannot be filled, the text alone is the tag, and that is logged.
+    /// Braces in it are not filled, which is what [`tag_template`](Self::tag_template) is for. If they
+    /// name a parameter of the request, the response is not stored, and the log says why.
     pub fn tag(self, tag: impl Into<String>) -> Self {
         self.edit(|spec| spec.tags.push(tag.into().into()))
     }
 
     /// Tags every response with a template such as `product:{id}`, filled from the path parameter or
-    /// else the query parameter of that name. Write `{lang?}` for an optional one, which is empty
-    /// when absent.
+    /// else the query parameter of that name. Write `{lang?}` for one that may be absent, which is then
+    /// empty. A [value](crate::Cache::get_or_load) has no parameters, so give it a plain tag.
     ///
-    /// A misspelt name would defeat every purge. So while no request to the route has had a parameter
-    /// that is not marked optional, responses are not stored, and that is logged. A
-    /// [value](crate::Cache::get_or_load) has no parameters: give it `.tag(format!("product:{id}"))`.
+    /// A response gets the tag both as the client spelt it and in its usual spelling: a number without
+    /// leading zeros, a UUID with hyphens, and anything else in lower case. So `/products/007` is purged
+    /// by `product:7`. `{name:lower}` gives the lower case alone.
     ///
-    /// A parameter is decoded but not parsed, so `/products/007` is tagged `product:007`. Write
-    /// `{name:lower}` for one whose case does not matter. Where ids have other spellings, let the
-    /// handler set the tag with [`Caching`](crate::Caching).
+    /// A response whose tag cannot be filled would escape its purge, so it is not stored, and an error
+    /// is logged. A misspelt name must not be taken for a query parameter. So on a route with a path
+    /// parameter that no template names, only a name that is marked `?` is read from the query.
     ///
     /// # Panics
     ///
@@ -322,6 +344,8 @@ impl Policy {
     ///
     /// - The page keeps its own stale windows. One that is [pinned](Self::pinned) takes only the tags.
     /// - A page that is built from a stale value is fresh for a second.
+    /// - So is one that goes on after a value has failed to load, even if it is pinned. It has the
+    ///   value's tags, and is served stale for at most 5 s.
     /// - A page's refresh loads the values that expire with it, so that the new page lasts longer.
     /// - A value that its loader [declined](crate::Caching::never) to store keeps the page from being
     ///   stored. One that its policy does not keep passes only its tags.
@@ -346,7 +370,8 @@ impl Policy {
     /// Names the route in stats and logs. Routes with the same name share a breaker.
     ///
     /// The default is axum's route pattern, `*` where there is none, and `values` for values. A cache
-    /// keeps 512 names apart, and counts the rest as `other`.
+    /// keeps 512 names apart, and counts the rest as `other`. Values without a name have a breaker for
+    /// each loader and each prefix of a key, such as `price:`.
     pub fn name(self, name: &str) -> Self {
         self.edit(|spec| spec.name = Some(name.into()))
     }
@@ -372,7 +397,7 @@ impl Policy {
     /// Unless it is from 2 to 10,000.
     #[track_caller]
     pub fn breaker_window(self, failures: usize) -> Self {
-        assert!((2..=10_000).contains(&failures), "`breaker_window` must be from 2 to 10,000");
+        settings::expect("breaker_window", Value::Number(failures as f64));
         self.edit(|spec| spec.rules.breaker_window = Some(failures as u16))
     }
 
@@ -383,7 +408,7 @@ impl Policy {
     /// If it is zero.
     #[track_caller]
     pub fn breaker_cooldown(self, wait: Duration) -> Self {
-        assert!(!wait.is_zero(), "`breaker_cooldown` must be above zero");
+        settings::expect("breaker_cooldown", Value::Text("", Some(wait)));
         self.edit(|spec| spec.rules.breaker_cooldown = NonZeroI64::new(millis(wait)))
     }
 

@@ -1,15 +1,12 @@
-//! Text with holes for a request's parameters, such as `product:{id}`.
+//! Text with holes, such as `product:{id}`: the one grammar of tags in policies, files, attributes and
+//! followed tables.
 
 use std::borrow::Cow;
 
-/// A request's decoded parameters, by name. Of several with one name, the first counts.
-pub(crate) type Parameters = [(String, String)];
+use crate::core::{MAX_INHERITED_TAGS, fits, usual_spelling};
 
-/// A template that names lists gives a tag for each choice of their members, up to this many.
-#[cfg(feature = "macros")]
-const MAX_CHOICES: usize = 65_536;
-
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, serde::Deserialize)]
+#[serde(try_from = "String")]
 pub(crate) struct Template(Box<str>);
 
 /// What stands between `{` and `}`: `name`, then `?` or not, then `:lower` or not.
@@ -28,13 +25,23 @@ impl<'a> Hole<'a> {
         Self { name, is_optional, is_lowercase }
     }
 
-    pub(crate) fn find(self, parameters: &Parameters) -> Option<&str> {
-        parameters.iter().find(|(name, _)| name == self.name).map(|(_, value)| &**value)
-    }
-
     fn spell(self, value: &str) -> Cow<'_, str> {
         if self.is_lowercase { value.to_lowercase().into() } else { value.into() }
     }
+}
+
+impl TryFrom<String> for Template {
+    type Error = String;
+
+    fn try_from(text: String) -> Result<Self, String> {
+        Self::parse(&text)
+    }
+}
+
+/// Whether each of `names` is a hole of one of the templates.
+pub(crate) fn names_all<'a>(templates: impl Iterator<Item = &'a Template>, names: &[&str]) -> bool {
+    let holes = Vec::from_iter(templates.flat_map(Template::names));
+    names.iter().all(|name| holes.contains(name))
 }
 
 impl Template {
@@ -85,68 +92,63 @@ impl Template {
         &self.0
     }
 
-    /// Fills the holes. One whose parameter is absent is empty.
-    pub(crate) fn render(&self, parameters: &Parameters) -> String {
-        self.pieces(|hole| hole.find(parameters)).flatten().collect()
-    }
-
-    /// The same, or `None` if one is absent, even an optional one.
-    pub(crate) fn render_whole(&self, parameters: &Parameters) -> Option<String> {
-        self.pieces(|hole| hole.find(parameters)).collect()
-    }
-
-    #[cfg(feature = "postgres")]
+    /// Fills each hole with its one value, or gives `None` if a hole has none.
     pub(crate) fn render_with<'a>(
-        &'a self,
+        &self,
         value: impl Fn(&str) -> Option<&'a str>,
     ) -> Option<String> {
-        self.pieces(|hole| value(hole.name)).collect()
+        self.pieces().try_fold(String::new(), |text, (literal, hole)| match hole {
+            Some(hole) => Some(text + literal + &hole.spell(value(hole.name)?)),
+            None => Some(text + literal),
+        })
     }
 
-    #[cfg(feature = "postgres")]
-    pub(crate) fn names(&self) -> impl Iterator<Item = &str> {
-        self.holes().map(|hole| hole.name)
-    }
-
-    /// The text around the holes.
-    #[cfg(feature = "postgres")]
-    pub(crate) fn literals(&self) -> impl Iterator<Item = &str> {
-        self.0.split(['{', '}']).step_by(2)
-    }
-
-    /// Fills it with each choice of the holes' `values`. `None` if the choices are too many.
-    #[cfg(feature = "macros")]
-    pub(crate) fn render_each<'a>(
+    /// A tag for each choice of the holes' `values`, as they are and in their usual spelling. `None`
+    /// if the choices are too many.
+    pub(crate) fn tags<'a>(
         &self,
         values: impl Fn(Hole<'_>) -> Vec<&'a str>,
     ) -> Option<Vec<String>> {
-        let mut texts = vec![String::new()];
-        for (index, piece) in self.0.split(['{', '}']).enumerate() {
-            let hole = (index % 2 == 1).then(|| Hole::parse(piece));
+        let mut pairs = vec![[String::new(), String::new()]];
+        for (literal, hole) in self.pieces() {
             let spelt = |hole| Vec::from_iter(values(hole).into_iter().map(|it| hole.spell(it)));
-            let mut endings = hole.map_or_else(|| vec![piece.into()], spelt);
+            let mut endings = hole.map_or_else(|| vec![Cow::default()], spelt);
             endings.sort_unstable();
             endings.dedup();
-            if texts.len().saturating_mul(endings.len()) > MAX_CHOICES {
+            if pairs.len().saturating_mul(endings.len()) > MAX_INHERITED_TAGS {
                 return None;
             }
-            let longer =
-                texts.iter().flat_map(|it| endings.iter().map(move |end| it.clone() + end));
-            texts = longer.collect();
+            let longer = pairs.iter().flat_map(|[given, usual]| {
+                endings.iter().map(move |end| {
+                    [
+                        [given, literal, end].concat(),
+                        [usual, literal, &usual_spelling(end)].concat(),
+                    ]
+                })
+            });
+            pairs = longer.collect();
         }
-        Some(texts)
+        let mut tags = pairs.into_flattened();
+        tags.dedup();
+        Some(tags)
     }
 
     /// Whether some values would fill it to give `tag`.
     pub(crate) fn fits(&self, tag: &str) -> bool {
-        let fixed = Vec::from_iter(self.0.split(['{', '}']).step_by(2));
-        let [start, middle @ .., end] = &*fixed else { return *self.0 == *tag };
-        let inside = tag.strip_prefix(start).and_then(|rest| rest.strip_suffix(end));
-        middle.iter().fold(inside, |rest, piece| Some(rest?.split_once(piece)?.1)).is_some()
+        fits(&Vec::from_iter(self.literals()), tag)
+    }
+
+    /// The text around the holes.
+    pub(crate) fn literals(&self) -> impl Iterator<Item = &str> {
+        self.pieces().map(|(literal, _)| literal)
     }
 
     pub(crate) fn holes(&self) -> impl Iterator<Item = Hole<'_>> {
-        self.0.split(['{', '}']).skip(1).step_by(2).map(Hole::parse)
+        self.pieces().filter_map(|(_, hole)| hole)
+    }
+
+    pub(crate) fn names(&self) -> impl Iterator<Item = &str> {
+        self.holes().map(|hole| hole.name)
     }
 
     /// The names that are not marked optional.
@@ -154,13 +156,11 @@ impl Template {
         self.holes().filter(|hole| !hole.is_optional).map(|hole| hole.name)
     }
 
-    fn pieces<'a>(
-        &'a self,
-        value: impl Fn(Hole<'_>) -> Option<&'a str>,
-    ) -> impl Iterator<Item = Option<Cow<'a, str>>> {
-        self.0.split(['{', '}']).enumerate().map(move |(index, piece)| match index % 2 {
-            0 => Some(piece.into()),
-            _ => value(Hole::parse(piece)).map(|it| Hole::parse(piece).spell(it)),
+    /// Each stretch of text, and the hole after it.
+    fn pieces(&self) -> impl Iterator<Item = (&str, Option<Hole<'_>>)> {
+        self.0.split('}').map(|piece| match piece.split_once('{') {
+            Some((literal, hole)) => (literal, Some(Hole::parse(hole))),
+            None => (piece, None),
         })
     }
 }
@@ -171,10 +171,8 @@ mod tests {
 
     #[test]
     fn a_parameter_is_inserted_as_text() {
-        let parameters =
-            [("id".into(), "{b}".into()), ("b".into(), "é".into()), ("b".into(), "later".into())];
-        let template = Template::parse("{id}:{b}{absent}!").unwrap();
-        assert_eq!(template.render(&parameters), "{b}:é!");
+        let value = |name: &str| Some(if name == "id" { "{b}" } else { "é" });
+        assert_eq!(Template::parse("{id}:{b}!").unwrap().render_with(value).unwrap(), "{b}:é!");
     }
 
     #[test]

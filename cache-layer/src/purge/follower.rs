@@ -95,7 +95,7 @@ impl PurgeLog {
         families: Vec<Family>,
         now: Millis,
     ) -> Arc<FollowerState> {
-        families.into_iter().for_each(Family::register);
+        families.into_iter().for_each(|family| self.families.add(family));
         let follower = Arc::new(FollowerState {
             name,
             log: Tag::derive("log", &[server.as_bytes()]).0 | 1 << 63,

@@ -25,7 +25,7 @@ pub(crate) use self::follower::FollowerState;
 #[cfg(feature = "postgres")]
 pub(crate) use self::follower::PATIENCE;
 pub(crate) use self::log::{CAPACITY, Log, Validity};
-use crate::core::{Entry, Lifetimes, Millis, Purge, Tag};
+use crate::core::{Entry, Families, Lifetimes, Millis, Purge, Tag};
 
 /// What the log asks of whoever holds the entries.
 pub(crate) trait Owner: Send + Sync {
@@ -39,6 +39,7 @@ pub(crate) trait Owner: Send + Sync {
 #[derive(Default)]
 pub(crate) struct PurgeLog {
     pub(crate) counts: counts::Counts,
+    pub(crate) families: Arc<Families>,
     /// The log's head, readable without the lock.
     head: AtomicU64,
     log: RwLock<Log>,

@@ -10,18 +10,19 @@ use std::sync::Arc;
 
 use futures_util::FutureExt;
 use futures_util::future::{BoxFuture, join_all};
+use scopeguard::ScopeGuard;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use tokio::sync::{mpsc, oneshot};
 use tracing::Instrument;
 
-use super::codec::{self, Format, Storable, Typed};
-use super::current_load;
+use super::codec::{self, Format, IsSame, Storable};
 use super::loader::ValueLoader;
 use super::lookup::ValueLookup;
 use super::modes::{self, Passing};
+use super::{current_load, terms};
 use crate::backend::Decode;
-use crate::core::{Entry, Failure, Key, KeyBuf, Millis, Shed, Tag};
+use crate::core::{Entry, Failure, Key, KeyBuf, Millis, Shed};
 use crate::engine::{
     Caller, Engine, Load, LoadContext, LoadResult, Loader, NewEntry, OutcomeGuard, Waiter,
 };
@@ -66,21 +67,25 @@ impl Cache {
     ) -> Result<HashMap<K, T>, LoadError<E>>
     where
         K: Clone + Display + Eq + Hash + Send + Sync + 'static,
-        T: Clone + Serialize + DeserializeOwned + Send + Sync + 'static,
+        T: Clone + PartialEq + Serialize + DeserializeOwned + Send + Sync + 'static,
         E: Send + Sync + 'static,
         F: FnOnce(Vec<K>) -> Fut + Clone + Send + 'static,
         Fut: Future<Output = Result<HashMap<K, T>, E>> + Send + 'static,
     {
         let untagged = |values| Found { values, tags: HashMap::new() };
         let loader = move |ids| loader(ids).map(move |result| result.map(untagged));
-        self.load_many(ids, |id| codec::key(&format!("{prefix}:{id}")), policy, loader).await
+        let key_of = |id: &K| codec::key(&format!("{prefix}:{id}"));
+        self.values(ids, key_of, policy, Vec::new, PartialEq::eq, loader).await
     }
 
-    pub(super) async fn load_many<K, T, E, F, Fut>(
+    /// The values of those ids that have one. `tags` are as for [a single one](Self::value).
+    pub(super) async fn values<K, T, E, F, Fut>(
         &self,
         ids: impl IntoIterator<Item = K>,
         key_of: impl Fn(&K) -> KeyBuf,
         policy: &Policy,
+        tags: impl FnOnce() -> Vec<String>,
+        is_same: IsSame<Option<T>>,
         loader: F,
     ) -> Result<HashMap<K, T>, LoadError<E>>
     where
@@ -91,14 +96,24 @@ impl Cache {
         Fut: Future<Output = Result<Found<K, T>, E>> + Send + 'static,
     {
         let (engine, is_behind) = (self.engine(), self.is_behind(policy).await);
-        let new_batch =
-            |loader| Batch { engine, policy, loader, ids: Vec::new(), waiters: None, sender: None };
+        let format = &Format::serialized(self, is_same);
+        let new_batch = |loader| Batch {
+            cache: self,
+            format,
+            policy,
+            loader,
+            ids: Vec::new(),
+            waiters: None,
+            sender: None,
+        };
         let (mut missing, mut refreshed) = (new_batch(loader.clone()), new_batch(loader));
         let (mut passing, mut verifying) = (Vec::new(), Vec::new());
         let (mut values, mut asked) = (HashMap::new(), HashSet::new());
-        let (mut waiters, mut recorders) = (Vec::new(), Vec::new());
+        let (mut waiters, mut recorders, mut own_tags) = (Vec::new(), Vec::new(), Vec::new());
         for id in ids.into_iter().filter(move |id| asked.insert(id.clone())) {
-            match self.look_up::<Option<T>>(&key_of(&id), policy, is_behind) {
+            let lookup = self.look_up::<Option<T>>(&mut key_of(&id), policy, is_behind);
+            own_tags.extend(lookup.own_tag());
+            match lookup.by_loader::<F>(policy.spec()) {
                 ValueLookup::Hit(value) => values.extend(value.map(|value| (id, value))),
                 ValueLookup::Refresh(value, load) => {
                     let index = refreshed.ids.len();
@@ -107,7 +122,7 @@ impl Cache {
                     values.extend(value.map(|value| (id, value)));
                 }
                 ValueLookup::Verify(value, load) => {
-                    let loader = alone(&load, policy, id.clone(), missing.loader.clone());
+                    let loader = alone(format, &load, policy, id.clone(), missing.loader.clone());
                     verifying.extend(modes::verify(self, *load, policy, Box::new(loader)));
                     values.extend(value.map(|value| (id, value)));
                 }
@@ -120,19 +135,23 @@ impl Cache {
             }
         }
         drop(refreshed);
+        let unread = self.unread(policy, own_tags, tags);
         engine.wait(&mut missing, &mut waiters).await;
 
         // Each id is counted, even after one has failed.
-        let results =
-            waiters.iter().zip(&mut recorders).map(|(waiter, it)| self.value_of(waiter, it));
+        let results = waiters
+            .iter()
+            .zip(&mut recorders)
+            .map(|(waiter, it)| self.value_of(waiter, policy, it));
         let results: Vec<Result<Option<T>, _>> = results.collect();
         for (id, value) in missing.ids.into_iter().zip(results) {
             values.extend(value?.map(|value| (id, value)));
         }
         join_all(verifying).await;
         if !passing.is_empty() {
-            values.extend(Box::pin(self.pass_many(passing, policy, missing.loader)).await?);
+            values.extend(Box::pin(self.pass_many(passing, policy, format, missing.loader)).await?);
         }
+        ScopeGuard::into_inner(unread);
         Ok(values)
     }
 
@@ -141,6 +160,7 @@ impl Cache {
         &self,
         passing: Vec<(K, Passing)>,
         policy: &Policy,
+        format: &Format<Option<T>>,
         loader: F,
     ) -> Result<Vec<(K, T)>, LoadError<E>>
     where
@@ -163,9 +183,9 @@ impl Cache {
         };
         let finish = |(id, it): (K, Passing)| {
             let ((value, tags), ttl) = (found.take(&id), done.dependencies().ttl);
-            let mut entry = Format::serialized().new_entry(value, it.tag, policy.spec(), ttl);
-            entry.tags.extend(tags);
-            let again = Box::new(alone(&it.load, policy, id.clone(), loader.clone()));
+            let mut entry = format.new_entry(value, it.tag, policy.spec(), ttl);
+            entry.tags.extend(format.families.entry_tags(tags));
+            let again = Box::new(alone(format, &it.load, policy, id.clone(), loader.clone()));
             let value = it.finish::<Option<T>>(self, policy, (entry, done.clone()), || again);
             Some((id, value??))
         };
@@ -177,17 +197,17 @@ impl Cache {
 pub(super) struct Found<K, T> {
     pub(super) values: HashMap<K, T>,
     /// Those that belong to one id, and not to the whole call.
-    pub(super) tags: HashMap<K, Vec<Tag>>,
+    pub(super) tags: HashMap<K, Vec<String>>,
 }
 
 impl<K: Eq + Hash, T> Found<K, T> {
-    fn take(&mut self, id: &K) -> (Option<T>, Vec<Tag>) {
+    fn take(&mut self, id: &K) -> (Option<T>, Vec<String>) {
         (self.values.remove(id), self.tags.remove(id).unwrap_or_default())
     }
 }
 
 /// One id's value and tags, and the lifetime that the loader chose.
-type Reply<T> = Result<((Option<T>, Vec<Tag>), Option<Millis>), Failure>;
+type Reply<T> = Result<((Option<T>, Vec<String>), Option<Millis>), Failure>;
 
 type Sender<K, T> = mpsc::UnboundedSender<BatchItem<K, T>>;
 
@@ -199,7 +219,8 @@ struct BatchItem<K, T> {
 
 /// The ids that load together.
 struct Batch<'a, K, T, F> {
-    engine: &'a Arc<Engine>,
+    cache: &'a Cache,
+    format: &'a Format<Option<T>>,
     policy: &'a Policy,
     loader: F,
     ids: Vec<K>,
@@ -218,21 +239,21 @@ where
 {
     fn loader(&mut self, index: usize, load: &Load) -> Box<dyn Loader> {
         if self.sender.is_none() {
-            let call = self.engine.call_for(
+            let call = self.cache.engine().call_for(
                 load,
                 Vec::new(),
                 self.waiters.get_or_insert_default().clone(),
             );
-            self.sender = Some(spawn_load(self.engine, load, call, self.loader.clone()));
+            self.sender = Some(spawn_load(self.cache.engine(), load, call, self.loader.clone()));
         }
         let (id, loader) = (self.ids[index].clone(), self.loader.clone());
         let batch = self.sender.clone().map(|sender| (sender, id.clone(), load.key.clone()));
-        let alone = alone(load, self.policy, id, loader);
+        let alone = alone(self.format, load, self.policy, id, loader);
         Box::new(Member { batch, alone })
     }
 
     fn accepts(&self, entry: &Entry) -> bool {
-        entry.value::<Typed<Option<T>>>().is_some()
+        terms::accepts::<Option<T>>(entry, self.policy.spec())
     }
 
     fn batch(&mut self) -> Option<Arc<Waiters>> {
@@ -246,6 +267,7 @@ where
 
 /// A loader for one id by itself.
 fn alone<K, T, E, F, Fut>(
+    format: &Format<Option<T>>,
     load: &Load,
     policy: &Policy,
     id: K,
@@ -257,7 +279,7 @@ where
     F: FnOnce(Vec<K>) -> Fut + Clone + Send + 'static,
     Fut: Future<Output = Result<Found<K, T>, E>> + Send + 'static,
 {
-    ValueLoader::new(load, policy, Format::serialized(), move || -> Alone<T, E> {
+    ValueLoader::new(load, policy, format.clone(), move || -> Alone<T, E> {
         Box::pin(async move {
             let (value, tags) = loader(vec![id.clone()]).await?.take(&id);
             current_load::tag(tags);
@@ -284,6 +306,7 @@ where
     let (sender, mut receiver) = mpsc::unbounded_channel::<BatchItem<K, T>>();
     let (context, engine, route) =
         (engine.settings.task_locals.capture(), engine.clone(), first.route.clone());
+    let patience = first.rules.patience;
     let task = async move {
         let mut items = Vec::new();
         while receiver.recv_many(&mut items, usize::MAX).await > 0 {}
@@ -296,7 +319,8 @@ where
                 route.guard.admit(Call { keys, ..call }).await.map_err(Failure::Shed)?;
             let with_ttl = |result: Result<_, E>| Ok((result?, current_load::chosen_ttl()));
             let start = |_| loader(ids).map(with_ttl).boxed();
-            let result = engine.call_origin(&route, admission, start, Result::is_ok).await?;
+            let result =
+                engine.call_origin(&route, admission, patience, start, Result::is_ok).await?;
             result.map_err(|error: E| codec::failure(error))
         };
         let mut result = tokio::select! {
@@ -329,11 +353,12 @@ where
         let (reply, result) = oneshot::channel();
         let _ = sender.send(BatchItem { id, key, reply });
         let (tag, policy) = (self.alone.tag, self.alone.policy.clone());
+        let format = self.alone.format.clone();
         Box::pin(async move {
             match result.await.unwrap_or(Err(Failure::Shed(Shed::ShuttingDown))) {
                 Ok(((value, tags), ttl)) => {
-                    let mut entry = Format::serialized().new_entry(value, tag, policy.spec(), ttl);
-                    entry.tags.extend(tags);
+                    let mut entry = format.new_entry(value, tag, policy.spec(), ttl);
+                    entry.tags.extend(format.families.entry_tags(tags));
                     LoadResult::Entry(entry)
                 }
                 Err(failure) => LoadResult::Failed(failure),

@@ -1,17 +1,21 @@
 //! An application's value as an entry: kept as it is in memory, and as MessagePack elsewhere.
 
 use std::any::{Any, type_name};
-use std::sync::{Arc, LazyLock};
+use std::sync::Arc;
 
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use super::shape;
+use super::exact::{self, Shown};
+use super::{shape, terms};
+use crate::Cache;
 use crate::backend::Decode;
 use crate::cache::Seen;
-use crate::core::{Entry, Failure, KeyBuf, Lifetimes, MAX_TAGS, Millis, Tag, Value, entry_tags};
+use crate::core::{
+    Content, Entry, Failure, Families, KeyBuf, Lifetimes, MAX_TAGS, Millis, Tag, Value,
+};
 use crate::engine::NewEntry;
-use crate::policy::{Audience, Spec};
+use crate::policy::Spec;
 
 /// MessagePack's `nil`.
 const NIL: u8 = 0xc0;
@@ -24,18 +28,29 @@ const LOADER_FAILED: u16 = 500;
 
 type Encoded = Result<Vec<u8>, rmp_serde::encode::Error>;
 
+/// Whether a value is the same as what its encoding reads back as.
+pub(super) type IsSame<T> = fn(&T, &T) -> bool;
+
 type Weigher<T> = Arc<dyn Fn(&T) -> usize + Send + Sync>;
 
 pub(crate) trait Shareable: Clone + Send + Sync + 'static {}
 
 impl<T: Clone + Send + Sync + 'static> Shareable for T {}
 
-pub(crate) trait Storable: Shareable + Serialize + DeserializeOwned {}
+/// A value that can go to other nodes.
+#[diagnostic::on_unimplemented(
+    message = "`{Self}` cannot be cached",
+    label = "derive `Clone`, `PartialEq`, `Serialize` and `Deserialize` for it and for what it holds"
+)]
+pub trait Storable: Clone + Serialize + DeserializeOwned + Send + Sync + 'static {}
 
-impl<T: Shareable + Serialize + DeserializeOwned> Storable for T {}
+#[diagnostic::do_not_recommend]
+impl<T: Clone + Serialize + DeserializeOwned + Send + Sync + 'static> Storable for T {}
 
 pub(crate) struct Typed<T> {
     pub(crate) value: T,
+    /// Those of the policy that it has been held to.
+    pub(super) terms: u64,
     heap: usize,
     encode: fn(&T) -> Encoded,
 }
@@ -47,7 +62,6 @@ impl<T: Shareable> Value for Typed<T> {
     }
 
     fn encode(&self, out: &mut Vec<u8>) {
-        // After a failure there are no bytes, which do not decode, and so are a miss.
         out.extend((self.encode)(&self.value).unwrap_or_default());
     }
 
@@ -56,39 +70,76 @@ impl<T: Shareable> Value for Typed<T> {
     }
 }
 
+/// Stands for stored bytes that are not of the type that was asked for.
+struct Unreadable;
+
+impl Value for Unreadable {
+    fn weight(&self) -> usize {
+        0
+    }
+
+    fn encode(&self, _: &mut Vec<u8>) {}
+}
+
 /// How the values of one type are kept.
 #[derive(Clone)]
 pub(crate) struct Format<T> {
     encode: fn(&T) -> Encoded,
     pub(super) decode: Decode,
+    read_back: fn(&[u8]) -> Option<T>,
+    /// `None` if no value leaves this node.
+    is_same: Option<IsSame<T>>,
+    shown: fn(&T) -> Shown,
     weigher: Option<Weigher<T>>,
+    seen: Arc<Seen>,
+    pub(super) families: Arc<Families>,
 }
 
 impl<T: Storable> Format<T> {
-    pub(super) fn serialized() -> Self {
-        Self { encode, decode: |bytes| typed(decode::<T>(bytes)?, bytes, encode), weigher: None }
+    pub(super) fn serialized(cache: &Cache, is_same: IsSame<T>) -> Self {
+        Self {
+            encode,
+            decode: |bytes| typed(decode::<T>(bytes), bytes, encode),
+            read_back,
+            is_same: cache.engine().fleet.is_some().then_some(is_same),
+            shown: exact::shown,
+            ..Self::local(cache, None)
+        }
     }
 }
 
 #[cfg(feature = "macros")]
 impl<T: Storable> Format<Result<T, u8>> {
     /// A value, or the number of an error that is an answer.
-    pub(super) fn with_answers() -> Self {
-        fn encode_result<T: Serialize>(result: &Result<T, u8>) -> Encoded {
+    pub(super) fn with_answers(cache: &Cache, is_same: IsSame<Result<T, u8>>) -> Self {
+        fn write<T: Serialize>(result: &Result<T, u8>) -> Encoded {
             result.as_ref().map_or_else(|&number| Ok(vec![ANSWER, number]), encode)
         }
-        let decode: Decode = |bytes| match *bytes {
-            [ANSWER, number] => typed(Err::<T, _>(number), bytes, encode_result),
-            _ => typed(Ok(decode::<T>(bytes)?), bytes, encode_result),
-        };
-        Self { encode: encode_result, decode, weigher: None }
+        fn read<T>(bytes: &[u8], value: fn(&[u8]) -> Option<T>) -> Option<Result<T, u8>> {
+            if let [ANSWER, number] = *bytes { Some(Err(number)) } else { value(bytes).map(Ok) }
+        }
+        Self {
+            encode: write,
+            decode: |bytes| typed(read(bytes, decode::<T>), bytes, write),
+            read_back: |bytes| read(bytes, read_back),
+            ..Self::serialized(cache, is_same)
+        }
     }
 }
 
 impl<T: Shareable> Format<T> {
     /// For values that never leave the process.
-    pub(super) fn local(weigher: Weigher<T>) -> Self {
-        Self { encode: |_| Ok(Vec::new()), decode: |_| None, weigher: Some(weigher) }
+    pub(super) fn local(cache: &Cache, weigher: Option<Weigher<T>>) -> Self {
+        Self {
+            encode: no_bytes,
+            decode: |_| None,
+            read_back: |_| None,
+            is_same: None,
+            shown: |_| Shown::Unknown,
+            weigher,
+            seen: cache.seen().clone(),
+            families: cache.families().clone(),
+        }
     }
 
     /// `ttl` is the lifetime that the loader chose, if it did.
@@ -100,19 +151,19 @@ impl<T: Shareable> Format<T> {
         ttl: Option<Millis>,
     ) -> NewEntry {
         let encoded = (self.encode)(&value);
-        let plain = entry_tags(&spec.tags).into_iter();
-        let rendered = entry_tags(spec.templates.iter().map(|template| template.render(&[])));
-        let mut tags: Vec<Tag> = plain.chain(rendered).chain([own_tag]).collect();
-        let needs_request = is_per_user(spec)
-            || spec.templates.iter().any(|template| template.required().next().is_some());
+        let mut tags = self.families.entry_tags(terms::tag_names(spec));
+        tags.push(own_tag);
         let life = match (encoded.as_deref(), ttl) {
             (Ok(_), _) if tags.len() > MAX_TAGS => {
                 tracing::warn!("a value with more than {MAX_TAGS} tags is not cached");
                 tags = vec![own_tag];
                 Lifetimes::default()
             }
-            (Ok(_), _) if needs_request => Lifetimes::default(),
-            (Ok(_), Some(ttl)) => spec.lifetimes(ttl),
+            (Ok(_), _) if terms::needs_request(spec) => Lifetimes::default(),
+            (Ok(_), Some(ttl)) => {
+                tags.push(Tag::OWN_TTL);
+                spec.lifetimes(ttl)
+            }
             (Ok([NIL, 0] | [ANSWER, _]), None) => {
                 tags.push(Tag::NOT_FOUND);
                 spec.negative_lifetimes()
@@ -124,18 +175,55 @@ impl<T: Shareable> Format<T> {
                 Lifetimes::default()
             }
         };
-        let heap = match &self.weigher {
-            Some(weigher) => weigher(&value),
-            None => heap_of(&encoded.unwrap_or_default()),
+        let (encoded, mut encode) = (encoded.unwrap_or_default(), self.encode);
+        let survives = |is_same: IsSame<T>| {
+            (self.read_back)(&encoded).is_some_and(|again| is_same(&value, &again))
         };
-        let value = Box::new(Typed { value, heap, encode: self.encode });
+        match self.is_same.map(survives) {
+            Some(true) => tags.push(Tag::CHECKED),
+            Some(false) => {
+                self.warn(
+                    "a value may not come back from its encoding unchanged, so each node loads it for \
+                     itself: look for a field that serde skips, `Some(None)`, a NaN, or no `PartialEq`",
+                );
+                encode = no_bytes;
+            }
+            None => {}
+        }
+        let heap = self.weigher.as_ref().map_or(heap_of(&encoded), |weigher| weigher(&value));
+        let value = Box::new(Typed { value, terms: spec.terms(), heap, encode });
         NewEntry { value, life, tags, variant: None }
+    }
+
+    /// Holds a value from another node or an earlier run to the policy. Returns false if it is of no use.
+    pub(super) fn conform(&self, entry: &mut Entry, spec: &Spec, is_lasting: bool) -> bool {
+        let life = terms::life_under(entry, spec);
+        let Content::Value(value) = &mut entry.content else { return true };
+        let Some(typed) = (&mut **value as &mut dyn Any).downcast_mut::<Typed<T>>() else {
+            self.warn(
+                "a stored value is not of the type that was asked for, so it is a miss: the type has \
+                 changed, or its key is also used for another",
+            );
+            return false;
+        };
+        // Format 1 also has values that nobody compared with their encoding.
+        let is_whole = is_lasting
+            || entry.tags.contains(&Tag::CHECKED)
+            || (self.shown)(&typed.value) != Shown::Unknown;
+        typed.terms = spec.terms();
+        life.filter(|_| is_whole).map(|life| entry.life = life).is_some()
+    }
+
+    fn warn(&self, fault: &str) {
+        if self.seen.insert((type_name::<T>(), fault)) {
+            tracing::warn!(r#type = type_name::<T>(), "{fault}");
+        }
     }
 }
 
-/// Whether a stored value would be reached by the purges of the policy's tags.
-pub(super) fn has_tags(entry: &Entry, spec: &Spec) -> bool {
-    spec.tags.iter().all(|tag| entry.tags.contains(&Tag::named(tag)))
+/// No bytes decode as nothing, and so are a miss.
+fn no_bytes<T>(_: &T) -> Encoded {
+    Ok(Vec::new())
 }
 
 /// A value's heap cannot be measured, so its encoding stands in, doubled for pointers and slack.
@@ -144,11 +232,14 @@ fn heap_of(encoded: &[u8]) -> usize {
 }
 
 fn typed<T: Shareable>(
-    value: T,
+    value: Option<T>,
     bytes: &[u8],
     encode: fn(&T) -> Encoded,
 ) -> Option<Box<dyn Value>> {
-    Some(Box::new(Typed { value, heap: heap_of(bytes), encode }))
+    match value {
+        Some(value) => Some(Box::new(Typed { value, terms: 0, heap: heap_of(bytes), encode })),
+        None => (!bytes.is_empty()).then(|| Box::new(Unreadable) as _),
+    }
 }
 
 /// MessagePack writes `None`, `()`, `Some(())` and `Some(None)` alike. So `nil` is followed by the
@@ -161,34 +252,21 @@ fn encode<T: Serialize>(value: &T) -> Encoded {
     Ok(bytes)
 }
 
-/// serde forgives fields that have come or gone. Encoding the value again shows whether any did.
-fn decode<T: Storable>(bytes: &[u8]) -> Option<T> {
-    static REPORTED: LazyLock<Seen> = LazyLock::new(Seen::default);
-    let value: Option<T> = match bytes {
-        [] => return None,
+fn read_back<T: Storable>(bytes: &[u8]) -> Option<T> {
+    match bytes {
         [NIL, rest @ ..] if let Ok(value) = postcard::from_bytes(rest) => Some(value),
         _ => rmp_serde::from_slice(bytes).ok(),
-    };
-    let value = value.filter(|it| encode(it).is_ok_and(|again| shape::is_same(bytes, &again)));
-    if value.is_none() && REPORTED.insert(type_name::<T>()) {
-        tracing::warn!(
-            wanted = type_name::<T>(),
-            "a stored value is not of the type that was asked for, so it is a miss: the type has \
-             changed, or its key is also used for another"
-        );
     }
-    value
 }
 
-/// Whether the policy keeps users apart, which takes a request.
-pub(crate) fn is_per_user(spec: &Spec) -> bool {
-    matches!(spec.keying.audience, Audience::PerUser { .. })
+/// serde forgives fields that have come or gone. Encoding the value again shows whether any did.
+fn decode<T: Storable>(bytes: &[u8]) -> Option<T> {
+    read_back(bytes).filter(|it| encode(it).is_ok_and(|again| shape::is_same(bytes, &again)))
 }
 
 #[inline]
 pub(crate) fn key(key: &str) -> KeyBuf {
     let mut buffer = KeyBuf::default();
-    // The first field of a response's key is never empty.
     buffer.field(&[]);
     buffer.field(key.as_bytes());
     buffer

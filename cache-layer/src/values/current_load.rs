@@ -1,6 +1,6 @@
 //! The load that the calling code runs in.
 
-use crate::core::{Millis, Tag};
+use crate::core::Millis;
 use crate::origin::ActiveCall;
 
 /// Keeps `future` a part of the load that is running now, for when it moves to another task.
@@ -28,13 +28,19 @@ pub fn in_current_load<F: Future>(future: F) -> impl Future<Output = F::Output> 
     }
 }
 
-pub(super) fn tag(tags: impl IntoIterator<Item = Tag>) {
+pub(super) fn tag(names: Vec<String>) {
     if let Some(load) = ActiveCall::current_load() {
-        load.dependencies().tag(tags);
+        load.dependencies().tag_by_name(names);
     }
 }
 
 /// The lifetime that the loader has asked for.
 pub(super) fn chosen_ttl() -> Option<Millis> {
     ActiveCall::current_load()?.dependencies().ttl
+}
+
+/// Keeps the result from being stored.
+#[cfg(feature = "macros")]
+pub(super) fn decline() {
+    ActiveCall::current_load().inspect(|load| load.dependencies().declined = true);
 }

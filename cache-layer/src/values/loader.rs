@@ -2,8 +2,8 @@
 
 use futures_util::future::BoxFuture;
 
-use super::codec::{self, Format, Shareable, Typed};
-use super::current_load;
+use super::codec::{self, Format, Shareable};
+use super::{current_load, terms};
 use crate::backend::Decode;
 use crate::core::{Entry, Tag};
 use crate::engine::{Caller, Load, LoadContext, LoadResult, Loader, NewEntry};
@@ -13,13 +13,15 @@ use crate::policy::Policy;
 pub(super) struct ValueLoader<T, F> {
     pub(super) tag: Tag,
     pub(super) policy: Policy,
-    format: Format<T>,
+    pub(super) format: Format<T>,
+    is_lasting: bool,
     loader: F,
 }
 
 impl<T, F> ValueLoader<T, F> {
     pub(super) fn new(load: &Load, policy: &Policy, format: Format<T>, loader: F) -> Self {
-        Self { tag: Tag::of_value(load.key.bytes()), policy: policy.clone(), format, loader }
+        let (tag, is_lasting) = (Tag::of_value(load.key.bytes()), load.key.is_lasting());
+        Self { tag, policy: policy.clone(), format, is_lasting, loader }
     }
 }
 
@@ -31,7 +33,7 @@ where
     Fut: Future<Output = Result<T, E>> + Send + 'static,
 {
     fn load(&mut self, _: LoadContext) -> BoxFuture<'static, LoadResult<NewEntry>> {
-        let Self { tag, policy, format, loader } = self.clone();
+        let Self { tag, policy, format, loader, .. } = self.clone();
         let load = loader();
         Box::pin(async move {
             match load.await {
@@ -49,7 +51,7 @@ where
     }
 
     fn conform(&self, entry: &mut Entry) -> bool {
-        codec::has_tags(entry, self.policy.spec())
+        self.format.conform(entry, self.policy.spec(), self.is_lasting)
     }
 
     fn retain(&mut self) -> Option<usize> {
@@ -65,8 +67,8 @@ where
         Box::new(self.clone())
     }
 
-    /// Another caller may use the key for another type.
+    /// Another caller may use the key for another type, or under another policy.
     fn accepts(&self, entry: &Entry) -> bool {
-        entry.value::<Typed<T>>().is_some()
+        terms::accepts::<T>(entry, self.policy.spec())
     }
 }

@@ -40,7 +40,11 @@ impl Cache {
         weigher: impl Fn(&T) -> usize + Send + Sync + 'static,
     ) -> LocalValues<T> {
         let policy = policy.edit(|spec| spec.rules.is_local = true);
-        LocalValues { cache: self.clone(), policy, format: Format::local(Arc::new(weigher)) }
+        LocalValues {
+            cache: self.clone(),
+            policy,
+            format: Format::local(self, Some(Arc::new(weigher))),
+        }
     }
 }
 
@@ -61,16 +65,13 @@ impl<T: Clone + Send + Sync + 'static> LocalValues<T> {
         Fut: Future<Output = Result<T, E>> + Send + 'static,
     {
         let Self { cache, policy, format } = self;
-        let is_behind = cache.is_behind(policy).await;
-        let lookup = cache.look_up(&codec::key(key.as_ref()), policy, is_behind);
-        cache.or_load(lookup, |load| ValueLoader::new(load, policy, format.clone(), loader)).await
+        let loader = |load: &_| ValueLoader::new(load, policy, format.clone(), loader);
+        cache.value(|| codec::key(key.as_ref()), policy, Vec::new, loader).await
     }
 
     /// The value under `key`, if this node has it. It never loads.
     pub async fn get(&self, key: impl AsRef<str>) -> Option<T> {
-        let is_behind = self.cache.is_behind(&self.policy).await;
-        let lookup = self.cache.look_up(&codec::key(key.as_ref()), &self.policy, is_behind);
-        self.cache.or_stored(lookup, &self.policy, &self.format).await
+        self.cache.stored(key.as_ref(), &self.policy, || self.format.clone()).await
     }
 
     /// Replaces the value under `key` on this node, and purges it on the others.

@@ -1,16 +1,20 @@
 //! What every way to a value shares: the look in memory, the wait for a load, and the result.
+//!
+//! Every read enters by [`Cache::value`], [`Cache::stored`] or, for a batch, [`Cache::values`].
 
-use std::any::type_name;
+use std::any::{TypeId, type_name};
 use std::sync::Arc;
 
-use super::LoadError;
+use scopeguard::ScopeGuard;
+
 use super::codec::{self, Format, Shareable, Typed};
 use super::loader::ValueLoader;
 use super::modes::{self, Passing};
+use super::{LoadError, terms};
 use crate::core::freshness::{Decision, Demand};
-use crate::core::{Content, Entry, KeyBuf, Mode, Outcome, Purge, Tag};
+use crate::core::{Content, Entry, Key, KeyBuf, Lifetimes, Millis, Mode, Outcome, Purge, Tag};
 use crate::engine::{Caller, Load, LoadResult, Loader, OutcomeGuard, Waiter};
-use crate::policy::{Policy, Spec, Template};
+use crate::policy::{Policy, Spec, hash};
 use crate::{Cache, Reach};
 
 pub(super) enum ValueLookup<T> {
@@ -24,7 +28,81 @@ pub(super) enum ValueLookup<T> {
     Pass(Box<Passing>),
 }
 
+impl<T> ValueLookup<T> {
+    /// The tag of the key, if there is no value yet.
+    pub(super) fn own_tag(&self) -> Option<Tag> {
+        match self {
+            Self::Miss(load) => Some(Tag::of_value(load.key.bytes())),
+            Self::Pass(passing) => Some(passing.tag),
+            _ => None,
+        }
+    }
+    /// Gives loads by the loader `F` a breaker of their own, unless the policy has a name. A loader
+    /// that serves several kinds of key, such as `price:7` and `weather:oslo`, has one for each.
+    pub(super) fn by_loader<F: 'static>(mut self, spec: &Spec) -> Self {
+        if let Self::Refresh(_, load) | Self::Verify(_, load) | Self::Miss(load) = &mut self
+            && (spec.name.is_none() || load.rules.source != 0)
+        {
+            let name = Key::fields(load.key.bytes()).nth(1).flatten().unwrap_or_default();
+            let end = name.iter().position(|it| !it.is_ascii_alphabetic() && !b"_-.".contains(it));
+            let kind = end.filter(|&end| b":/".contains(&name[end])).map(|end| &name[..end]);
+            load.rules.source = hash((TypeId::of::<F>(), kind));
+        }
+        self
+    }
+}
+
 impl Cache {
+    /// The value under the key, or else that of a load. A hit makes no loader. `tags` are those beside
+    /// the policy's that are known without the value.
+    #[inline]
+    pub(super) async fn value<T, E, F: 'static>(
+        &self,
+        key: impl FnOnce() -> KeyBuf,
+        policy: &Policy,
+        tags: impl FnOnce() -> Vec<String>,
+        loader: impl FnOnce(&Load) -> ValueLoader<T, F>,
+    ) -> Result<T, LoadError<E>>
+    where
+        T: Shareable,
+        E: Send + Sync + 'static,
+        ValueLoader<T, F>: Caller + Loader,
+    {
+        let is_behind = self.is_behind(policy).await;
+        let lookup = match self.look_up(&mut key(), policy, is_behind) {
+            ValueLookup::Hit(value) => return Ok(value),
+            lookup => lookup.by_loader::<F>(policy.spec()),
+        };
+        let unread = self.unread(policy, Vec::from_iter(lookup.own_tag()), tags);
+        let value = self.or_load(lookup, policy, loader).await?;
+        ScopeGuard::into_inner(unread);
+        Ok(value)
+    }
+
+    /// The value under the key, in memory or in the second tier.
+    #[inline]
+    pub(super) async fn stored<T: Shareable>(
+        &self,
+        key: &str,
+        policy: &Policy,
+        format: impl FnOnce() -> Format<T>,
+    ) -> Option<T> {
+        let is_behind = self.is_behind(policy).await;
+        let lookup = self.look_up(&mut codec::key(key), policy, is_behind);
+        self.or_stored(lookup, policy, format).await
+    }
+
+    /// Adds who a value is for to its key: the policy's scopes, and the caller's task-locals.
+    #[inline]
+    fn add_context(&self, key: &mut KeyBuf, spec: &Spec) {
+        let (scopes, task_locals) = (&spec.keying.scopes, &self.engine().settings.task_locals);
+        if (!scopes.is_empty() || task_locals.are_keyed()) && !Key::names_lasting(key.bytes()) {
+            key.optional(None);
+            scopes.iter().for_each(|scope| key.field(scope.as_bytes()));
+            task_locals.write_key(key);
+        }
+    }
+
     /// Checks for purges if the policy says so. Returns whether the caller may have missed one.
     #[inline]
     pub(super) async fn is_behind(&self, policy: &Policy) -> bool {
@@ -36,10 +114,11 @@ impl Cache {
     #[inline]
     pub(super) fn look_up<T: Shareable>(
         &self,
-        key: &KeyBuf,
+        key: &mut KeyBuf,
         policy: &Policy,
         is_behind: bool,
     ) -> ValueLookup<T> {
+        self.add_context(key, policy.spec());
         let (engine, rules) = (self.engine(), &policy.spec().rules);
         let is_engaged = self.modes().are_engaged(rules);
         if is_engaged && let Some(passing) = self.passing(key, policy) {
@@ -57,10 +136,14 @@ impl Cache {
         if let Some(entry) = &seen
             && let Some(typed) = entry.value::<Typed<T>>()
             && let decision = engine.decide(entry, rules, &demand, now)
+            && let (decision, life) = match typed.terms == policy.spec().terms() {
+                true => (decision, entry.life),
+                false => under_other_terms(entry, policy.spec(), decision, &mut demand, now),
+            }
             && decision != Decision::Load
         {
             engine.count_hit(entry, decision, now);
-            dependent.inspect(|dependent| dependent.inherit(entry));
+            dependent.inspect(|it| it.inherit_parts(&entry.tags, life, entry.loaded_at));
             let value = typed.value.clone();
             return match decision {
                 Decision::Refresh => {
@@ -91,11 +174,11 @@ impl Cache {
         (!load.key.is_lasting()).then(|| Box::new(Passing::new(self, &load, policy, mode)))
     }
 
-    /// The value that `lookup` found, or else that of a load. A hit makes no loader.
-    #[inline]
-    pub(super) async fn or_load<T, E, F>(
+    /// The value that `lookup` found, or else that of a load.
+    async fn or_load<T, E, F>(
         &self,
         lookup: ValueLookup<T>,
+        policy: &Policy,
         loader: impl FnOnce(&Load) -> ValueLoader<T, F>,
     ) -> Result<T, LoadError<E>>
     where
@@ -130,17 +213,17 @@ impl Cache {
         let waiting = Box::pin(async move {
             let mut waiters = [Waiter::new(*load)];
             self.engine().wait(&mut caller, &mut waiters).await;
-            self.value_of(&waiters[0], &mut recorder)
+            self.value_of(&waiters[0], policy, &mut recorder)
         });
         waiting.await
     }
 
     /// The value that `lookup` found, or else the second tier's.
-    pub(super) async fn or_stored<T: Shareable>(
+    async fn or_stored<T: Shareable>(
         &self,
         lookup: ValueLookup<T>,
         policy: &Policy,
-        format: &Format<T>,
+        format: impl FnOnce() -> Format<T>,
     ) -> Option<T> {
         let mut load = match lookup {
             ValueLookup::Hit(value)
@@ -154,12 +237,20 @@ impl Cache {
         };
         // No load will bring a newer value, so the one at hand will do.
         load.demand.fresh_for = None;
-        let conform = |entry: &mut Entry| codec::has_tags(entry, policy.spec());
+        let (format, is_lasting) = (format(), load.key.is_lasting());
+        let conform = |entry: &mut Entry| format.conform(entry, policy.spec(), is_lasting);
         let entry = Box::pin(self.engine().find(&mut load, format.decode, conform)).await;
         let value = entry.as_deref().and_then(|entry| self.read(&load, entry));
         match value {
             Some(_) => load.route.count(Outcome::SecondTier),
-            None => self.depend_on_key(&load),
+            None => {
+                // A load may bring it at any time, and that purges nothing.
+                let (rules, life) = (&load.rules, policy.spec().negative_lifetimes());
+                let mut tags = self.families().entry_tags(terms::tag_names(policy.spec()));
+                tags.push(Tag::of_value(load.key.bytes()));
+                let now = self.engine().clock.now();
+                self.engine().dependent(rules).inspect(|it| it.inherit_parts(&tags, life, now));
+            }
         }
         value
     }
@@ -171,7 +262,8 @@ impl Cache {
         format: &Format<T>,
         value: T,
     ) -> Reach {
-        let (buffer, tag) = (codec::key(key), Tag::of_key(key));
+        let (mut buffer, tag) = (codec::key(key), Tag::of_key(key));
+        self.add_context(&mut buffer, policy.spec());
         let load = self.load_of(&buffer, policy, self.engine().store.peek(buffer.bytes()));
         self.warn_of_another_type::<T>(&load);
         let new_entry = format.new_entry(value, tag, policy.spec(), None);
@@ -181,9 +273,9 @@ impl Cache {
     fn load_of(&self, key: &KeyBuf, policy: &Policy, seen: Option<Arc<Entry>>) -> Load {
         let spec = policy.spec();
         let route = self.engine().route(spec.name.as_deref().unwrap_or("values"));
-        self.warn_of_request_settings(&route.name, spec);
+        terms::warn_of_request_settings(self.seen(), &route.name, spec);
         let mut load = Load::new(key.finish(usize::MAX), route, spec.rules, seen);
-        load.alone = codec::is_per_user(spec);
+        load.alone = terms::keys_by_request(spec);
         load
     }
 
@@ -203,39 +295,11 @@ impl Cache {
         }
     }
 
-    fn warn_of_request_settings(&self, route: &str, spec: &Spec) {
-        let warn = |tag: Option<&str>, fault: &str| {
-            if self.seen().insert((route, fault)) {
-                tracing::warn!(route, tag, "a value has no request, so {fault}");
-            }
-        };
-        if codec::is_per_user(spec) {
-            warn(None, "under `.per_user(f)` it is not cached: put the user in its key instead");
-        } else if !spec.keying.is_by_url() || !spec.keying.scopes.is_empty() {
-            warn(
-                None,
-                "`key_by`, `key_header`, `key_cookie`, `client_cache` and `scope` do not keep values \
-                 apart: put what they stand for in its key",
-            );
-        }
-        if let Some(template) = spec.templates.iter().find(|it| it.required().next().is_some()) {
-            warn(
-                Some(template.text()),
-                "its tag's template cannot be filled and it is not cached: use `.tag(format!(..))`",
-            );
-        }
-        if let Some(template) = spec.tags.iter().find_map(|tag| Template::within(tag)) {
-            warn(
-                Some(template.text()),
-                "the braces in its tag are plain text: to fill them, use `.tag(format!(..))`",
-            );
-        }
-    }
-
     /// The value that a wait ended with, or a stale one in place of a failure.
     pub(super) fn value_of<T: Shareable, E: Send + Sync + 'static>(
         &self,
         waiter: &Waiter,
+        policy: &Policy,
         recorder: &mut OutcomeGuard,
     ) -> Result<T, LoadError<E>> {
         let load = &waiter.load;
@@ -244,12 +308,12 @@ impl Cache {
                 (loaded.outcome, self.read(load, &loaded.entry).ok_or(LoadError::Remote))
             }
             LoadResult::Failed(failure) => {
-                match self.engine().fallback(load).and_then(|it| self.read(load, &it)) {
+                let now = self.engine().clock.now();
+                let is_allowed = |it: &Arc<Entry>| terms::may_fall_back(it, policy.spec(), now);
+                let stale = self.engine().fallback(load).filter(is_allowed);
+                match stale.and_then(|it| self.read(load, &it)) {
                     Some(stale) => (Outcome::StaleIfError, Ok(stale)),
-                    None => {
-                        self.depend_on_key(load);
-                        (failure.outcome(), Err(LoadError::of(failure.clone())))
-                    }
+                    None => (failure.outcome(), Err(LoadError::of(failure.clone()))),
                 }
             }
             _ => unreachable!("a value's wait is never taken back"),
@@ -264,10 +328,45 @@ impl Cache {
         Some(value)
     }
 
-    /// What is built without a value is purged when that value is set.
-    fn depend_on_key(&self, load: &Load) {
-        if let Some(dependent) = self.engine().dependent(&load.rules) {
-            dependent.inherit_tag(Tag::of_value(load.key.bytes()));
-        }
+    /// Unless it is disarmed, it tells the load around a read that the read failed, or was dropped as by
+    /// its caller's own timeout.
+    pub(super) fn unread(
+        &self,
+        policy: &Policy,
+        own: Vec<Tag>,
+        more: impl FnOnce() -> Vec<String>,
+    ) -> ScopeGuard<(), impl FnOnce(())> {
+        let dependent = self.engine().dependent(&policy.spec().rules);
+        scopeguard::guard((), move |()| {
+            if let Some(dependent) = dependent {
+                dependent.go_without(terms::tag_names(policy.spec()).chain(more()), &own);
+            }
+        })
     }
+}
+
+/// What becomes of a `decision` about an entry that another policy stored, and the lifetimes that the
+/// reader's policy gives it. If it will not do, `demand` asks for a newer one.
+#[cold]
+fn under_other_terms(
+    entry: &Entry,
+    spec: &Spec,
+    decision: Decision,
+    demand: &mut Demand,
+    now: Millis,
+) -> (Decision, Lifetimes) {
+    let life = terms::life_under(entry, spec).unwrap_or_default();
+    let overdue = now - entry.loaded_at - life.fresh;
+    let decision = match decision {
+        _ if overdue < 0 || life == entry.life => decision,
+        Decision::Load => decision,
+        _ if overdue < life.if_error && entry.is_backing_off(now) => Decision::FallBack,
+        _ if overdue >= life.while_revalidating => Decision::Load,
+        _ if entry.is_backing_off(now) => Decision::Serve,
+        _ => Decision::Refresh,
+    };
+    if decision == Decision::Load && life != entry.life {
+        demand.younger_than = Some(entry.age(now));
+    }
+    (decision, life)
 }

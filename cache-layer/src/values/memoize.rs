@@ -1,32 +1,31 @@
 //! What `#[memoize]` expands to calls of. None of it is stable.
 
+use std::any::{TypeId, type_name};
+use std::borrow::Cow;
 use std::collections::HashMap;
 use std::hash::Hash;
-use std::marker::PhantomData;
+use std::time::Duration;
 
 use futures_util::FutureExt;
 use parking_lot::Mutex;
 use serde::Serialize;
-use serde::de::DeserializeOwned;
-use smallvec::SmallVec;
 
 use super::batch::Found;
-use super::codec::{self, Format};
+use super::codec::{self, Format, IsSame, Storable};
+use super::holes::Values;
+use super::key::{Key, Keyed};
 use super::loader::ValueLoader;
-use super::{LoadError, current_load};
-use crate::core::{KeyBuf, entry_tags};
+pub use super::returns::*;
+use super::{LoadError, current_load, exact};
+use crate::core::KeyBuf;
+use crate::policy::hash;
 use crate::{Cache, Policy};
 
-/// An argument that can be a part of the key.
-#[diagnostic::on_unimplemented(
-    message = "`{Self}` cannot be part of the key, so calls that differ in it would share a result",
-    label = "mark this argument `#[unkeyed]` if it does not affect the result",
-    note = "otherwise derive `Serialize` for it, or mark it `#[key]` and implement `cache_layer::KeyPart`"
-)]
-pub trait Keyed: Serialize {}
+/// How many load timeouts the first load has, if its callers cannot be told that it timed out.
+const FIRST_PATIENCE: u8 = 6;
 
-#[diagnostic::do_not_recommend]
-impl<T: Serialize + ?Sized> Keyed for T {}
+/// The first and the longest pause of such a caller before it asks again.
+const PAUSES: [Duration; 2] = [Duration::from_millis(20), Duration::from_secs(1)];
 
 /// An argument of which a load can have a copy.
 #[diagnostic::on_unimplemented(
@@ -39,180 +38,257 @@ pub trait Copied: ToOwned {}
 #[diagnostic::do_not_recommend]
 impl<T: ToOwned + ?Sized> Copied for T {}
 
-/// An error that can say that the function gave no result.
-#[diagnostic::on_unimplemented(
-    message = "`{Self}` cannot say that a load was shed or timed out",
-    label = "implement `From<cache_layer::LoadError>` for this error",
-    note = "or convert it in the attribute, as in `map_error = |error| sqlx::Error::Io(error.into())`"
-)]
-pub trait FromLoadError: From<LoadError> {}
-
-#[diagnostic::do_not_recommend]
-impl<E: From<LoadError>> FromLoadError for E {}
-
-/// Names the parts of a `Result` behind an alias.
-pub trait Fallible {
-    /// What `Ok` holds.
-    type Value;
-    /// What `Err` holds.
-    type Error;
-}
-
-impl<T, E> Fallible for Result<T, E> {
-    type Value = T;
-    type Error = E;
-}
-
 /// The load's copy of an argument.
 pub fn copy<T: Copied + ?Sized>(argument: &T) -> T::Owned {
     argument.to_owned()
 }
 
-/// The function's error for a load that gave no result.
-pub fn convert<E: FromLoadError>(error: LoadError) -> E {
-    error.into()
-}
-
-/// Tags the load that is running.
-pub fn tag(tags: &[String]) {
-    current_load::tag(entry_tags(tags));
-}
-
-/// How one of the callers gets an error that was meant for them all.
-pub type Share<E> = fn(&mut Option<E>) -> Option<E>;
-
-/// Picks that way: its own method applies if the error is `Clone`, and that of [`Take`] if not.
+/// What all calls of one function have in common.
 #[derive(Debug)]
-pub struct Sharing<E>(pub PhantomData<E>);
+pub struct Function {
+    policy: Policy,
+    /// For callers who cannot be told of a shed or a timeout, and so wait.
+    patient: Policy,
+    text: u64,
+}
 
-impl<E: Clone> Sharing<E> {
-    /// Each gets a clone.
-    pub fn share(&self) -> Share<E> {
-        |error| error.clone()
+impl Function {
+    /// `name` is for the stats, unless the policy has one. `text` stands for the function's source, so
+    /// that another build's results are taken only from the same code.
+    pub fn new(policy: Policy, name: &str, text: impl Hash) -> Self {
+        let policy = policy.edit(|spec| {
+            spec.rules.source = spec.name.is_none().into();
+            spec.name.get_or_insert_with(|| name.into());
+        });
+        let patient = policy.clone().edit(|spec| {
+            spec.rules.patience = FIRST_PATIENCE;
+            spec.rules.breaker.get_or_insert(false);
+        });
+        Self { policy, patient, text: hash(text) }
     }
-}
 
-/// See [`Sharing`].
-pub trait Take<E> {
-    /// The first gets it.
-    fn share(&self) -> Share<E> {
-        Option::take
+    /// The type of a closure in the function names it, with its `impl` and its type arguments.
+    #[inline]
+    pub fn call<F: Fn() + 'static>(&'static self, _: F) -> Call {
+        let path = type_name::<F>().trim_end_matches("::{{closure}}");
+        Call { function: self, path, type_id: TypeId::of::<F>(), key: Key::default() }
     }
-}
 
-impl<E> Take<E> for Sharing<E> {}
+    /// The tags of a call with these values, unless they are too many.
+    fn tags(&self, values: &Values) -> Option<Vec<String>> {
+        let templates = self.policy.spec().argument_templates.iter();
+        let filled = templates.map(|it| it.tags(|hole| values.texts(hole, Vec::new())));
+        Some(filled.collect::<Option<Vec<_>>>()?.concat())
+    }
 
-/// The function's own error, or why there is none for this caller.
-type Failed<E> = Result<E, LoadError>;
-
-fn shared<T, E>(result: Result<T, E>) -> Result<T, Mutex<Option<E>>> {
-    result.map_err(|error| Mutex::new(Some(error)))
-}
-
-fn unshared<E>(error: &LoadError<Mutex<Option<E>>>, share: Share<E>) -> Failed<E> {
-    share(&mut error.own()?.lock()).ok_or(LoadError::Coalesced)
+    /// The same inside a load, which is not stored if they are too many.
+    fn tags_of_load(&self, values: &Values) -> Vec<String> {
+        self.tags(values).unwrap_or_else(|| {
+            let route = self.policy.spec().name.as_deref();
+            tracing::warn!(route, "a result with too many tags is not cached");
+            current_load::decline();
+            Vec::new()
+        })
+    }
 }
 
 /// One call: the function, and its keyed arguments.
-#[derive(Clone, Debug)]
+#[derive(Debug)]
 pub struct Call {
-    function: &'static str,
-    arguments: SmallVec<[u8; 96]>,
-    has_key: bool,
+    function: &'static Function,
+    path: &'static str,
+    type_id: TypeId,
+    /// The arguments are added here.
+    pub key: Key,
 }
 
+/// An error that goes to all who waited for its load.
+type Shared<E> = Mutex<Option<E>>;
+
 impl Call {
-    /// The type of a closure in the function names it, with its `impl` and its type arguments. The
-    /// `answers` are stored by their numbers, so another list needs another key.
     #[inline]
-    pub fn new<F: Fn()>(_: F, answers: &str) -> Self {
-        let name = std::any::type_name::<F>();
-        let function = name.trim_end_matches("::{{closure}}");
-        let mut call = Self { function, arguments: SmallVec::new(), has_key: true };
-        call.key(answers);
-        call
-    }
-
-    /// Adds an argument. MessagePack frames it and names its fields, and postcard tells `Some(None)`
-    /// from `None`.
-    pub fn key<T: Keyed + ?Sized>(&mut self, argument: &T) {
-        if let Err(error) = rmp_serde::encode::write_named(&mut self.arguments, argument) {
-            let (function, argument) = (self.function, std::any::type_name::<T>());
-            tracing::warn!(function, argument, %error, "a key cannot be serialized, so the call is not cached");
-            self.has_key = false;
+    fn key_of(&self, cache: &Cache, arguments: &[u8]) -> KeyBuf {
+        let mut key = codec::key(self.path);
+        key.field(&self.function.text.to_le_bytes());
+        // It tells any two functions apart, but changes with the compiler and the dependencies.
+        if !cache.engine().settings.is_versioned {
+            key.hash_input(&self.type_id);
         }
-        // It refuses a flattened struct, for which MessagePack alone must do.
-        let again = postcard::to_extend(argument, SmallVec::<[u8; 64]>::new()).unwrap_or_default();
-        self.arguments.extend_from_slice(&(again.len() as u32).to_le_bytes());
-        self.arguments.extend_from_slice(&again);
-    }
-
-    fn to_key(&self) -> KeyBuf {
-        let mut key = codec::key(self.function);
-        key.field(&self.arguments);
+        key.field(arguments);
         key
     }
 
-    /// The result, or the number of the answer that it was. A hit makes no loader.
-    pub async fn run<T, E, F, Fut>(
-        &self,
+    /// The function's result. `known` gives the values of the arguments that its tags name, and
+    /// `of_result` those of the result. A hit calls none of the closures.
+    #[allow(clippy::too_many_arguments)]
+    pub async fn run<O: 'static, T: Storable, E: Send + 'static, F, Fut>(
+        mut self,
         cache: &Cache,
-        policy: &Policy,
-        share: Share<E>,
-        loader: impl Fn() -> F,
-    ) -> Result<Result<T, u8>, Failed<E>>
+        is_same: IsSame<Result<T, u8>>,
+        Returns { split, join, share, answer }: Returns<O, T, E>,
+        convert: Option<impl FnOnce(LoadError) -> E>,
+        from_answer: impl FnOnce(u8) -> E,
+        known: impl Fn() -> Values,
+        of_result: fn(&T, &mut Values),
+        body: impl Fn() -> F,
+    ) -> O
     where
-        T: Clone + Serialize + DeserializeOwned + Send + Sync + 'static,
-        E: Send + 'static,
         F: FnOnce() -> Fut + Clone + Send + 'static,
-        Fut: Future<Output = Result<Result<T, u8>, E>> + Send + 'static,
+        Fut: Future<Output = O> + Send + 'static,
     {
-        if !self.has_key {
-            return Box::pin(loader()()).await.map_err(Ok);
+        let function = self.function;
+        let mut caller = Caller::new(function, share, convert);
+        self.key.finish(cache);
+        while let Some(arguments) = self.key.bytes() {
+            let loader = |load: &_| {
+                let (body, mut values) = (body(), known());
+                let tagged = move |result: Result<T, E>| {
+                    if let Ok(value) = &result {
+                        of_result(value, &mut values);
+                        is_hidden_error(value).then(current_load::decline);
+                    }
+                    current_load::tag(function.tags_of_load(&values));
+                    result.map(Ok).or_else(|error| answer(error).map(Err)).map_err(shared)
+                };
+                let format = Format::with_answers(cache, is_same);
+                ValueLoader::new(load, &caller.policy, format, move || {
+                    body().map(split).map(tagged)
+                })
+            };
+            let key = || self.key_of(cache, arguments);
+            let tags = || function.tags(&known()).unwrap_or_default();
+            let error = match cache.value(key, &caller.policy, tags, loader).await {
+                Ok(result) => return join(result.map_err(from_answer)),
+                Err(error) => error,
+            };
+            match Box::pin(caller.after(error)).await {
+                Next::Fail(error) => return join(Err(error)),
+                Next::AskAgain => {}
+                Next::Run => break,
+            }
         }
-        let is_behind = cache.is_behind(policy).await;
-        let lookup = cache.look_up(&self.to_key(), policy, is_behind);
-        let loader = |load: &_| {
-            let loader = loader();
-            ValueLoader::new(load, policy, Format::with_answers(), move || loader().map(shared))
-        };
-        cache.or_load(lookup, loader).await.map_err(|error| unshared(&error, share))
+        Box::pin(body()()).await
     }
 
     /// The same for each of `ids`, with one call for those that are missing.
-    pub async fn run_batch<K, T, E, F, Fut>(
-        &self,
+    #[allow(clippy::too_many_arguments)]
+    pub async fn run_batch<O: 'static, K, T: Storable, E: Send + 'static, F, Fut>(
+        mut self,
         cache: &Cache,
-        policy: &Policy,
-        share: Share<E>,
+        is_same: IsSame<Option<T>>,
+        Returns { split, join, share, .. }: Returns<O, HashMap<K, T>, E>,
+        convert: Option<impl FnOnce(LoadError) -> E>,
         ids: &[K],
-        loader: F,
-    ) -> Result<HashMap<K, T>, Failed<E>>
+        known: Values,
+        of_id: fn(&K, &mut Values),
+        of_result: fn(&T, &mut Values),
+        body: F,
+    ) -> O
     where
         K: Keyed + Clone + Eq + Hash + Send + Sync + 'static,
-        T: Clone + Serialize + DeserializeOwned + Send + Sync + 'static,
-        E: Send + 'static,
         F: FnOnce(Vec<K>) -> Fut + Clone + Send + 'static,
-        Fut: Future<Output = Result<Tagged<K, T>, E>> + Send + 'static,
+        Fut: Future<Output = O> + Send + 'static,
     {
-        let call_of = |id: &K| {
-            let mut call = self.clone();
-            call.key(id);
-            call
+        let function = self.function;
+        let mut caller = Caller::new(function, share, convert);
+        let tags_of = move |id: &K, value: Option<&T>| {
+            let mut values = known.clone();
+            of_id(id, &mut values);
+            value.inspect(|value| of_result(value, &mut values));
+            function.tags_of_load(&values)
         };
-        if !ids.iter().all(|id| call_of(id).has_key) {
-            return Box::pin(loader(ids.to_vec())).await.map(|(values, _)| values).map_err(Ok);
+        let loader = {
+            let (body, tags_of) = (body.clone(), tags_of.clone());
+            move |ids: Vec<K>| {
+                body(ids.clone()).map(split).map(move |result| {
+                    let values = result.map_err(shared)?;
+                    let tags = ids.into_iter().map(|id| (tags_of(&id, values.get(&id)), id));
+                    Ok(Found { tags: tags.map(|(tags, id)| (id, tags)).collect(), values })
+                })
+            }
+        };
+        self.key.finish(cache);
+        let has_keys = ids.iter().all(|id| self.key.with(id).bytes().is_some());
+        let key_of = |id: &K| self.key_of(cache, self.key.with(id).bytes().unwrap_or_default());
+        while self.key.bytes().is_some() && has_keys {
+            let tags = || ids.iter().flat_map(|id| tags_of(id, None)).collect();
+            let (ids, loader) = (ids.to_vec(), loader.clone());
+            let error = match cache.values(ids, key_of, &caller.policy, tags, is_same, loader).await
+            {
+                Ok(values) => return join(Ok(values)),
+                Err(error) => error,
+            };
+            match Box::pin(caller.after(error)).await {
+                Next::Fail(error) => return join(Err(error)),
+                Next::AskAgain => {}
+                Next::Run => break,
+            }
         }
-        let loader = move |ids| loader(ids).map(|result| shared(result.map(found)));
-        let values = cache.load_many(ids.to_vec(), |id| call_of(id).to_key(), policy, loader);
-        values.await.map_err(|error| unshared(&error, share))
+        Box::pin(body(ids.to_vec())).await
     }
 }
 
-/// A batch's values, and each id's tags.
-pub type Tagged<K, T> = (HashMap<K, T>, Vec<(K, Vec<String>)>);
+fn shared<E>(error: E) -> Shared<E> {
+    Mutex::new(Some(error))
+}
 
-fn found<K: Eq + Hash, T>((values, tags): Tagged<K, T>) -> Found<K, T> {
-    let hash = |(id, tags): (K, Vec<String>)| (id, entry_tags(tags));
-    Found { values, tags: tags.into_iter().map(hash).collect() }
+/// Whether a generic function, whose type said nothing of failing, has returned an `Err`.
+fn is_hidden_error<T: Serialize>(value: &T) -> bool {
+    let (mut bytes, mut error) = (exact::Bytes::new(), exact::Bytes::new());
+    type_name::<T>().starts_with("core::result::Result<")
+        && exact::write(value, &mut bytes).and(exact::write(&Err::<(), ()>(()), &mut error)).is_ok()
+        && bytes.starts_with(&error[..error.len() - 1])
+}
+
+/// What a caller does about loads that give it nothing.
+struct Caller<E, C> {
+    policy: Cow<'static, Policy>,
+    share: fn(&mut Option<E>) -> Option<E>,
+    convert: Option<C>,
+    pause: Duration,
+}
+
+enum Next<E> {
+    Fail(E),
+    AskAgain,
+    /// Run the function on the caller's own task.
+    Run,
+}
+
+impl<E, C: FnOnce(LoadError) -> E> Caller<E, C> {
+    #[inline]
+    fn new(
+        function: &'static Function,
+        share: fn(&mut Option<E>) -> Option<E>,
+        convert: Option<C>,
+    ) -> Self {
+        let policy = if convert.is_some() { &function.policy } else { &function.patient };
+        Self { policy: Cow::Borrowed(policy), share, convert, pause: PAUSES[0] }
+    }
+
+    async fn after(&mut self, error: LoadError<Shared<E>>) -> Next<E> {
+        let why = match error.own().map(|own| (self.share)(&mut own.lock())) {
+            Ok(Some(own)) => return Next::Fail(own),
+            Ok(None) => LoadError::Coalesced,
+            Err(why) => why,
+        };
+        match (self.convert.take(), why) {
+            (Some(convert), why) => return Next::Fail(convert(why)),
+            // It is inside that very load, and has its permit.
+            (None, LoadError::Cycle) => return Next::Run,
+            // Without the cache, each caller would have met the panic itself.
+            (None, LoadError::Panicked) => panic!("a memoized function panicked"),
+            // It may be hung, or merely slower than that.
+            (None, LoadError::Timeout) => {
+                let longer = |it: &mut crate::policy::Spec| {
+                    it.rules.patience = it.rules.patience.saturating_mul(2);
+                };
+                self.policy = Cow::Owned(self.policy.as_ref().clone().edit(longer));
+            }
+            (None, _) => {}
+        }
+        tokio::time::sleep(self.pause).await;
+        self.pause = (2 * self.pause).min(PAUSES[1]);
+        Next::AskAgain
+    }
 }

@@ -4,14 +4,22 @@ mod batch;
 mod codec;
 mod current_load;
 mod error;
+mod exact;
+#[cfg(feature = "macros")]
+pub mod holes;
+#[cfg(feature = "macros")]
+pub mod key;
 mod loader;
 mod local;
 mod lookup;
 #[cfg(feature = "macros")]
 pub mod memoize;
 mod modes;
+#[cfg(feature = "macros")]
+mod returns;
 mod shape;
 mod single;
+mod terms;
 
 pub use self::current_load::in_current_load;
 pub use self::error::LoadError;

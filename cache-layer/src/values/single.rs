@@ -13,18 +13,24 @@ impl Cache {
     /// The value under `key`, or else the result of `loader`, which runs once for the whole fleet.
     ///
     /// The policy's lifetimes, tags and protection apply, and [`Policy::http`] keeps nothing. `None` is
-    /// kept for the negative TTL. A hit in memory clones the value, so wrap a large one in an `Arc`. A
-    /// stored value is a miss if it is of another type, or if a field has since been added, removed or
-    /// renamed, and that is logged.
+    /// kept for the negative TTL. A hit in memory clones the value, so wrap a large one in an `Arc`.
+    ///
+    /// A stored value is held to the policy of whoever reads it. It is a miss if it is older than that
+    /// allows, lacks one of its tags, or is of another type.
+    ///
+    /// A value goes to the backend only if it is equal to what its MessagePack reads back as, which is
+    /// why it must be `PartialEq`. One that is not, as with a field that serde skips, stays on the node
+    /// that loaded it, and that is logged. For a type without those traits, use
+    /// [`local_values`](Self::local_values).
     ///
     /// The loader can choose tags, a lifetime or not to store with [`Caching::apply`](crate::Caching::apply).
     /// Inside a cached handler or another loader, the value's tags and remaining lifetime
     /// [pass up](Policy::bubbling) to what is being built.
     ///
-    /// There is no request here, so `key` alone says who shares the value: put the user or tenant in
-    /// it. Under a policy with [`per_user`](Policy::per_user), or a [template](Policy::tag_template)
-    /// that needs a parameter, nothing is stored. Its other settings for keys have no effect. Each of
-    /// these is logged once.
+    /// There is no request here, so `key` says who shares the value: put the user or tenant in it. The
+    /// policy's [scope](Policy::scope) and [task-locals](crate::CacheBuilder::propagate_task_local) are
+    /// added to it. Under a policy that keys or tags by something of a request, such as
+    /// [`per_user`](Policy::per_user), nothing is stored or shared, and that is logged once.
     ///
     /// The loader runs as a task of its own, and may run again to refresh, so it owns what it needs.
     /// It may ask for other keys, as may a handler under the layer: such loads borrow their caller's
@@ -51,10 +57,6 @@ impl Cache {
     ///   lets the inner load run after a second, and a fixed one sheds it.
     /// - Loaders that wait for each other get [`LoadError::Cycle`] on one node, and time out across
     ///   nodes.
-    /// - Redis and the disk hold MessagePack, in which a field's `Some(None)` comes back as `None`. A
-    ///   change of meaning under the same field names is not noticed, so change the
-    ///   [version](crate::CacheBuilder::version).
-    /// - Values share the breaker named `values`, unless their policy has a [name](Policy::name).
     /// - Keys that begin with `cache-layer:` are reserved.
     pub async fn get_or_load<T, E, F, Fut>(
         &self,
@@ -63,15 +65,14 @@ impl Cache {
         loader: F,
     ) -> Result<T, LoadError<E>>
     where
-        T: Clone + Serialize + DeserializeOwned + Send + Sync + 'static,
+        T: Clone + PartialEq + Serialize + DeserializeOwned + Send + Sync + 'static,
         E: Send + Sync + 'static,
         F: FnOnce() -> Fut + Clone + Send + 'static,
         Fut: Future<Output = Result<T, E>> + Send + 'static,
     {
-        let is_behind = self.is_behind(policy).await;
-        let lookup = self.look_up(&codec::key(key.as_ref()), policy, is_behind);
-        self.or_load(lookup, |load| ValueLoader::new(load, policy, Format::serialized(), loader))
-            .await
+        let loader =
+            |load: &_| ValueLoader::new(load, policy, Format::serialized(self, T::eq), loader);
+        self.value(|| codec::key(key.as_ref()), policy, Vec::new, loader).await
     }
 
     /// The value under `key`, from memory or the second tier, or `None`. It never loads, and does not
@@ -90,11 +91,9 @@ impl Cache {
     /// ```
     pub async fn get<T>(&self, key: impl AsRef<str>, policy: &Policy) -> Option<T>
     where
-        T: Clone + Serialize + DeserializeOwned + Send + Sync + 'static,
+        T: Clone + PartialEq + Serialize + DeserializeOwned + Send + Sync + 'static,
     {
-        let is_behind = self.is_behind(policy).await;
-        let lookup = self.look_up(&codec::key(key.as_ref()), policy, is_behind);
-        self.or_stored(lookup, policy, &Format::serialized()).await
+        self.stored(key.as_ref(), policy, || Format::serialized(self, T::eq)).await
     }
 
     /// Replaces the value under `key` on every node, and beats any load in flight.
@@ -108,8 +107,8 @@ impl Cache {
     /// It waits for a `set` on another node for two Redis deadlines at most, and one lease in all.
     pub async fn set<T>(&self, key: impl AsRef<str>, policy: &Policy, value: T) -> Reach
     where
-        T: Clone + Serialize + DeserializeOwned + Send + Sync + 'static,
+        T: Clone + PartialEq + Serialize + DeserializeOwned + Send + Sync + 'static,
     {
-        self.write(key.as_ref(), policy, &Format::serialized(), value).await
+        self.write(key.as_ref(), policy, &Format::serialized(self, T::eq), value).await
     }
 }

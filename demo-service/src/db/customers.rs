@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use super::Db;
 
-#[derive(Clone, Serialize, Deserialize)]
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
 pub struct Customer {
     pub id: i64,
     pub name: String,

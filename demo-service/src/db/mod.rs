@@ -52,7 +52,7 @@ impl Dialect {
 }
 
 /// What this process has asked of the database.
-#[derive(Clone, Copy, Serialize, Deserialize)]
+#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
 pub struct Usage {
     pub top_products_queries: u64,
     #[serde(default)]

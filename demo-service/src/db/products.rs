@@ -30,7 +30,7 @@ pub struct NewProduct {
     stock: u32,
 }
 
-#[derive(Clone, Serialize, Deserialize)]
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
 pub struct BestSeller {
     pub id: i64,
     name: String,

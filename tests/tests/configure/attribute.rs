@@ -82,9 +82,9 @@ async fn a_key_on_a_public_route_only_splits_entries() {
 
 #[tokio::test(start_paused = true)]
 async fn the_parts_of_a_key_never_run_together() {
-    #[derive(Clone, Debug, Serialize)]
+    #[derive(Clone, Hash, Debug, Serialize)]
     struct First(Option<&'static str>);
-    #[derive(Clone, Debug, Serialize)]
+    #[derive(Clone, Hash, Debug, Serialize)]
     struct Second(&'static str);
 
     #[cached(ttl = "30s")]
@@ -105,7 +105,7 @@ async fn the_parts_of_a_key_never_run_together() {
 
 #[tokio::test(start_paused = true)]
 async fn a_key_that_cannot_be_serialized_bypasses() {
-    #[derive(Clone)]
+    #[derive(Clone, Hash)]
     struct Opaque;
     impl Serialize for Opaque {
         fn serialize<S: Serializer>(&self, _: S) -> Result<S::Ok, S::Error> {

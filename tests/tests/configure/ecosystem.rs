@@ -57,6 +57,18 @@ async fn debug_handler_goes_above_or_below() {
     }
 }
 
+#[tokio::test(start_paused = true)]
+async fn debug_handler_goes_above_a_handler_with_no_arguments() {
+    #[debug_handler]
+    #[cached(ttl = "1h")]
+    async fn bare() -> &'static str {
+        "top"
+    }
+    let app = Router::new().route("/", routing::get(bare)).layer(Extension(cache()));
+    get(&app, "/").await.is("top", "stored");
+    get(&app, "/").await.is("top", "hit");
+}
+
 #[tokio::test]
 async fn each_encoding_is_made_once_and_purged_with_the_others() {
     #[cached(ttl = "1h", tags("page:{id}"))]

@@ -36,8 +36,8 @@ fn routes() -> Router {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_successful_write_purges_its_own_tags() {
-    for status in ["204", "303"] {
+async fn a_write_that_may_have_committed_purges_its_own_tags() {
+    for status in ["204", "303", "500", "504"] {
         let app = routes().layer(Extension(cache()));
         for uri in ["/items/7", "/items/8", "/items?shelf=a"] {
             get(&app, uri).await;
@@ -53,12 +53,11 @@ async fn a_successful_write_purges_its_own_tags() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_failed_or_rejected_write_purges_nothing() {
+async fn a_rejected_write_purges_nothing() {
     let app = routes().layer(Extension(cache()));
     get(&app, "/items/7").await;
     get(&app, "/items/seven").await;
     assert_eq!(put(&app, "/items/7/edit", "403").await.status, 403);
-    assert_eq!(put(&app, "/items/7/edit", "500").await.status, 500);
     assert_eq!(put(&app, "/items/seven/edit", "204").await.status, 400);
     get(&app, "/items/7").await.is("1", "hit");
     get(&app, "/items/seven").await.is("2", "hit");

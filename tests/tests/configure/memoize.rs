@@ -1,6 +1,7 @@
 //! `#[memoize]`.
 
 use std::collections::HashMap;
+use std::hash::Hash;
 use std::io;
 use std::sync::{Arc, Mutex};
 
@@ -166,7 +167,7 @@ impl Repository {
     }
 
     #[memoize(cache = self.cache, ttl = "1h")]
-    async fn count_of<T: Serialize + Clone + Send + Sync + 'static>(
+    async fn count_of<T: Serialize + Hash + Clone + Send + Sync + 'static>(
         #[unkeyed] self: &Arc<Self>,
         value: T,
     ) -> usize {
@@ -221,10 +222,13 @@ async fn methods_type_arguments_and_arguments_that_encode_alike_stay_apart() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_function_that_cannot_fail_runs_directly_when_its_load_does() {
-    let repository = Repository::new();
-    repository.db.desk().delay = seconds(11);
-    assert_eq!(repository.count().await, 2);
+#[deny(unused_braces)]
+async fn an_argument_may_be_an_impl_trait() {
+    #[rustfmt::skip]
+    #[memoize(ttl = "1h")]
+    async fn length(cache: &Cache, text: impl Into<String> + Clone + Hash + Serialize + Send + 'static) -> usize { text.into().len() }
+    let cache = cache();
+    assert_eq!([length(&cache, "one").await, length(&cache, String::from("three")).await], [3, 5]);
 }
 
 #[tokio::test(start_paused = true)]

@@ -209,3 +209,18 @@ async fn a_change_that_a_reload_cannot_apply_is_logged() {
     site.handle.replace((table("ttl = '2h'") + "\n[postgres]\nslot = 'new'").parse().unwrap());
     assert_eq!(logs.count("takes a restart"), 1);
 }
+
+#[tokio::test]
+async fn a_huge_file_is_refused_and_the_old_policies_stay() {
+    let (logs, folder, site) =
+        (Logs::capture(), tempfile::tempdir().unwrap(), Site::new("ttl = '1h'"));
+    let file = folder.path().join("policies.toml");
+    let routes = (0..40_000).map(|number| format!("'/other/{number}' = {{ ttl = '1s' }}\n"));
+    std::fs::write(&file, String::from_iter(routes)).unwrap();
+    let error = cache_layer::Policies::from_file(&file).unwrap_err().to_string();
+    assert!(error.contains("policies.toml") && error.contains("at most 1 MiB"), "{error}");
+
+    site.handle.watch(&file);
+    logs.until("at most 1 MiB").await;
+    get(&site.app, "/items/1").await.is("1", "stored");
+}

@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 use crate::client::{Reply, cache, get, put, seconds, send, wait};
 use crate::origin::Origin;
 
-#[derive(Clone, Serialize)]
+#[derive(Clone, Hash, Serialize)]
 struct Auth {
     user_id: u64,
 }

@@ -134,7 +134,7 @@ async fn none_is_kept_for_the_negative_ttl_and_unit_for_the_ttl() {
 
 #[tokio::test(start_paused = true)]
 async fn a_local_hit_does_not_deserialize() {
-    #[derive(Clone, Serialize)]
+    #[derive(Clone, PartialEq, Serialize)]
     struct Sealed(u8);
     impl<'de> Deserialize<'de> for Sealed {
         fn deserialize<D: Deserializer<'de>>(_: D) -> Result<Self, D::Error> {

@@ -12,8 +12,8 @@ use crate::rig::{HOUR, Node, Origin, settings};
 /// What a node makes of a value that another has stored, or `None` for a miss.
 async fn read_as<New, Old>(redis: &Redis, old: Old) -> Option<New>
 where
-    Old: Clone + Serialize + DeserializeOwned + Send + Sync + 'static,
-    New: Clone + Serialize + DeserializeOwned + Send + Sync + 'static,
+    Old: Clone + PartialEq + Serialize + DeserializeOwned + Send + Sync + 'static,
+    New: Clone + PartialEq + Serialize + DeserializeOwned + Send + Sync + 'static,
 {
     let join = async || Node::join(settings(&redis.url()), &Origin::default()).await.cache;
     let (key, policy) = (fastrand::u64(..).to_string(), Policy::ttl(HOUR));

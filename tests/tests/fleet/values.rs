@@ -15,7 +15,7 @@ use crate::rig::{Fleet, HOUR, Monitor, Origin};
 /// The cached value, or else `loaded`.
 async fn get_or<T>(cache: &Cache, key: &str, loaded: T) -> T
 where
-    T: Clone + Serialize + DeserializeOwned + Send + Sync + 'static,
+    T: Clone + PartialEq + Serialize + DeserializeOwned + Send + Sync + 'static,
 {
     let loader = move || async move { Ok::<T, String>(loaded) };
     cache.get_or_load(key, &Policy::ttl(HOUR), loader).await.unwrap()

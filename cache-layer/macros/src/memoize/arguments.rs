@@ -1,11 +1,14 @@
 //! The arguments of a memoized function: what each adds to the key, and how a load gets its copy.
 
-use proc_macro2::{Span, TokenStream};
+use proc_macro2::{Span, TokenStream, TokenTree};
 use quote::{ToTokens, format_ident, quote, quote_spanned};
 use syn::spanned::Spanned;
-use syn::{Attribute, Error, FnArg, Ident, Pat, ReceiverKind, Result, Type, parse_quote};
+use syn::{
+    Attribute, Error, FnArg, GenericArgument, Ident, Pat, PathArguments, PathSegment, ReceiverKind,
+    Result, Type, parse_quote,
+};
 
-use super::types::{inside, is_named};
+use crate::key::{witness, witness_of_part};
 
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Mark {
@@ -92,42 +95,60 @@ impl Argument {
     }
 
     pub(super) fn is_cache(&self) -> bool {
-        is_named(referent(&self.ty).unwrap_or(&self.ty), "Cache")
+        named(referent(&self.ty).unwrap_or(&self.ty), "Cache").is_some()
     }
 
     /// The type that it is or refers to, and a reference to that.
-    fn borrowed(&self) -> (&Type, TokenStream) {
+    pub(super) fn borrowed(&self) -> (&Type, TokenStream) {
         let name = &self.name;
         referent(&self.ty).map_or_else(|| (&self.ty, quote!(&#name)), |ty| (ty, quote!(#name)))
     }
 
     fn optional_referent(&self) -> Option<&Type> {
-        inside(&self.ty, "Option").and_then(referent)
+        let PathArguments::AngleBracketed(inside) = &named(&self.ty, "Option")?.arguments else {
+            return None;
+        };
+        match inside.args.first()? {
+            GenericArgument::Type(ty) => referent(ty),
+            _ => None,
+        }
     }
 
-    pub(super) fn add_to_key(&self, call: &Ident) -> TokenStream {
+    pub(super) fn add_to_key(&self, key: &TokenStream) -> TokenStream {
         let (ty, value) = self.borrowed();
-        match self.mark {
-            None => quote!(#call.key::<#ty>(#value);),
-            Some(Mark::Key) => {
-                quote!(#call.key(&<#ty as ::cache_layer::KeyPart>::key_part(#value));)
+        let (span, named) = (ty.span(), nameable(ty));
+        let witness = match self.mark {
+            None if self.optional_referent().is_some() => {
+                let (name, it) = (&self.name, Ident::new("it", Span::mixed_site()));
+                let witness = witness(key, &quote!(#it), span);
+                quote!(if let ::core::option::Option::Some(#it) = #name #witness)
             }
-            Some(Mark::Unkeyed | Mark::Batch) => TokenStream::new(),
-        }
+            None => witness(key, &value, span),
+            Some(Mark::Key) => {
+                let witness = witness_of_part(key, &value, span);
+                return quote!(#key.add(&<#named as ::cache_layer::KeyPart>::key_part(#value)); #witness);
+            }
+            Some(Mark::Unkeyed | Mark::Batch) => return TokenStream::new(),
+        };
+        quote!(#key.add::<#named>(#value); #witness)
     }
 
     pub(super) fn make_copy(&self) -> TokenStream {
         let (Self { name, copy, .. }, (ty, value)) = (self, self.borrowed());
-        match self.optional_referent() {
-            Some(ty) => quote!(let #copy = #name.map(::cache_layer::__memoize::copy::<#ty>);),
-            None => quote!(let #copy = ::cache_layer::__memoize::copy::<#ty>(#value);),
+        let make = |ty: TokenStream| quote!(::cache_layer::__memoize::copy::<#ty>);
+        match (self.optional_referent().map(nameable).map(make), make(nameable(ty))) {
+            (Some(make), _) => quote!(let #copy = #name.map(#make);),
+            (None, make) => quote!(let #copy = #make(#value);),
         }
     }
 
     /// Gives the body the argument as it declared it.
     pub(super) fn bind(&self) -> TokenStream {
         let Self { copy, pattern, ty, .. } = self;
-        let borrow = |ty: &Type| quote_spanned!(ty.span()=> ::core::borrow::Borrow::<#ty>::borrow);
+        let borrow = |ty: &Type| match is_opaque(ty.to_token_stream()) {
+            true => quote!(::core::convert::identity),
+            false => quote_spanned!(ty.span()=> ::core::borrow::Borrow::<#ty>::borrow),
+        };
         let value = match (referent(ty).map(borrow), self.optional_referent().map(borrow)) {
             (Some(borrow), _) => quote!(#borrow(&#copy)),
             (_, Some(borrow)) => quote!(#copy.as_ref().map(#borrow)),
@@ -135,12 +156,29 @@ impl Argument {
         };
         quote!(#[allow(unused_variables)] let #pattern = #value;)
     }
+}
 
-    /// Lets a template name it.
-    pub(super) fn show(&self) -> TokenStream {
-        let Self { name, copy, .. } = self;
-        let name = if name == "self" { own_self(name.span()) } else { name.clone() };
-        quote!(#[allow(unused_variables)] let #name = &#copy;)
+/// Whether the type has an `impl Trait` in it.
+fn is_opaque(ty: TokenStream) -> bool {
+    ty.into_iter().any(|token| match token {
+        TokenTree::Group(group) => is_opaque(group.stream()),
+        token => matches!(token, TokenTree::Ident(word) if word == "impl"),
+    })
+}
+
+/// The type as an expression can name it.
+fn nameable(ty: &Type) -> TokenStream {
+    let written = ty.to_token_stream();
+    if is_opaque(written.clone()) { quote_spanned!(ty.span()=> _) } else { written }
+}
+
+/// The last part of the type's path, if it has this name.
+fn named<'a>(ty: &'a Type, name: &str) -> Option<&'a PathSegment> {
+    match ty {
+        Type::Path(path) => path.path.segments.last().filter(|last| last.ident == name),
+        // A type that a `macro_rules!` passed on.
+        Type::Group(group) => named(&group.elem, name),
+        _ => None,
     }
 }
 

@@ -4,16 +4,18 @@
 
 mod arguments;
 mod options;
-mod types;
+
+use std::hash::{DefaultHasher, Hash, Hasher};
 
 use proc_macro2::{Group, Span, TokenStream, TokenTree};
 use quote::{ToTokens, quote, quote_spanned};
+use syn::ext::IdentExt;
 use syn::spanned::Spanned;
 use syn::{Error, Ident, ItemFn, Result, ReturnType, Type, parse_quote};
 
 use self::arguments::{Argument, Mark, own_self, take_marks};
 use self::options::Options;
-use crate::template::Template;
+use crate::tags;
 
 pub(crate) fn expand(settings: TokenStream, function: TokenStream) -> TokenStream {
     let mut original: ItemFn = match syn::parse2(function.clone()) {
@@ -33,6 +35,8 @@ struct Function {
     arguments: Vec<Argument>,
     cache: TokenStream,
     output: Type,
+    /// Statements that give the values of the holes which name arguments, the batch's id, and the result.
+    holes: [TokenStream; 3],
 }
 
 /// A name that the function's own code cannot see.
@@ -45,7 +49,7 @@ impl Function {
         if item.sig.asyncness.is_none() {
             return Err(Error::new_spanned(item.sig.fn_token, "`#[memoize]` is for an `async fn`"));
         }
-        let options = Options::parse(settings, &item.sig.ident)?;
+        let options = Options::parse(settings)?;
         let inputs = item.sig.inputs.iter_mut().enumerate();
         let arguments: Vec<_> =
             inputs.map(|(index, input)| Argument::take(index, input)).collect::<Result<_>>()?;
@@ -57,33 +61,48 @@ impl Function {
             ReturnType::Type(_, output) => Type::clone(output),
             ReturnType::Default => parse_quote!(()),
         };
-        let function = Self { item, options, arguments, cache, output };
-        function.check().map(|()| function)
+        let mut function =
+            Self { item, options, arguments, cache, output, holes: Default::default() };
+        function.check()?;
+        function.read_holes().map(|()| function)
     }
 
     fn check(&self) -> Result<()> {
         if let Some(second) = self.batches().nth(1) {
             return Err(Error::new_spanned(&second.ty, "only one argument can be the `#[batch]`"));
         }
-        if let Some(answer) = self.options.answers.first() {
-            let fault = |message| Err(Error::new_spanned(&answer.pattern, message));
-            if self.batches().next().is_some() {
-                return fault("a batch has no answers: leave an id out of the result instead");
-            } else if !types::is_result(&self.output) {
-                return fault("only a function that returns a `Result` has answers");
+        if let (Some(answer), Some(_)) = (self.options.answers.first(), self.batches().next()) {
+            let message = "a batch has no answers: leave an id out of the result instead";
+            return Err(Error::new_spanned(&answer.pattern, message));
+        }
+        Ok(())
+    }
+
+    fn read_holes(&mut self) -> Result<()> {
+        let it = private("root");
+        for template in &self.options.tags {
+            for (hole, _) in tags::holes(&template.value()) {
+                let root = hole.split('.').next().unwrap_or_default();
+                let argument = self.arguments.iter().find(|argument| argument.name.unraw() == root);
+                let collect = tags::collect(hole, &it, template, false)?;
+                match argument {
+                    _ if root == "result" => self.holes[2].extend(quote!({ #collect })),
+                    Some(Argument { mark: Some(Mark::Batch), .. }) => {
+                        self.holes[1].extend(quote!({ #collect }));
+                    }
+                    Some(argument) => {
+                        let (_, value) = argument.borrowed();
+                        self.holes[0].extend(quote!({ let #it = #value; #collect }));
+                    }
+                    None => {
+                        let message =
+                            format!("there is no argument `{root}`: name an argument, or `result`");
+                        return Err(Error::new(template.span(), message));
+                    }
+                }
             }
         }
-        let is_known = |name: &&Ident| {
-            *name == "result" || self.arguments.iter().any(|argument| argument.name == **name)
-        };
-        match self.options.tags.iter().flat_map(Template::names).find(|name| !is_known(name)) {
-            Some(name) => {
-                let message =
-                    format!("there is no argument `{name}`: name an argument, or `result`");
-                Err(Error::new(name.span(), message))
-            }
-            None => Ok(()),
-        }
+        Ok(())
     }
 
     fn batches(&self) -> impl Iterator<Item = &Argument> {
@@ -93,151 +112,109 @@ impl Function {
     fn wrap(&self) -> TokenStream {
         let Self { item: ItemFn { attrs, vis, sig, .. }, options, cache, output, .. } = self;
         let library = quote!(::cache_layer::__memoize);
-        let [call, share, result, it] = ["call", "share", "outcome", "it"].map(private);
-        let is_fallible = types::is_result(output);
-        let error = match is_fallible {
-            true => quote_spanned!(output.span()=> <#output as #library::Fallible>::Error),
-            false => quote!(::core::convert::Infallible),
+        let [call, returns, convert, it] = ["call", "returns", "convert", "it"].map(private);
+        let keys = self.arguments.iter().map(|argument| argument.add_to_key(&quote!(#call.key)));
+        let (policy, name, text) =
+            (options.settings.policy("Function"), sig.ident.to_string(), self.text());
+        let conversion = match &options.map_error {
+            Some(map) => quote!(#returns.converting(#map)),
+            None => {
+                let method = quote_spanned!(output.span()=> convert);
+                quote!((&&&#returns.error()).#method())
+            }
         };
-        let keys = self.arguments.iter().map(|argument| argument.add_to_key(&call));
-        let patterns = options.answers.iter().map(|answer| &answer.pattern);
-        let names = quote!(#(#patterns),*).to_string();
-        let (policy, loader) = (&options.policy, self.loader(&error));
 
-        let (run, directly, values) = match self.batches().next() {
-            Some(Argument { name, .. }) => (
-                quote!(run_batch(&#cache, &__POLICY, #share, &#name, #loader)),
-                quote!((#loader)(#name.to_vec()).await.map(|#it| #it.0)),
-                quote!(#it),
+        let (root, values, body) = (private("root"), tags::values(), self.body());
+        let [of_arguments, of_id, of_result] = &self.holes;
+        let known = quote!({
+            #[allow(unused_mut)]
+            let mut #values = ::cache_layer::__private::holes::Values::default();
+            #of_arguments
+            #values
+        });
+        let [of_id, of_result] = [of_id, of_result].map(|holes| {
+            quote!(|#[allow(unused_variables)] #root, #[allow(unused_variables)] #values| { #holes })
+        });
+        let copies = self.arguments.iter().filter(|it| it.mark != Some(Mark::Batch));
+        let copies = copies.map(Argument::make_copy);
+        let (method, first, rest) = match self.batches().next() {
+            Some(Argument { name, copy, .. }) => (
+                quote!(run_batch),
+                quote!(#returns),
+                quote!(&#name, #known, #of_id, #of_result, { #(#copies)* move |#copy| #body }),
             ),
             None => {
-                let (numbers, errors) = (0_u8.., options.answers.iter().map(|it| &it.error));
-                let values = quote!(match #it {
-                    ::core::result::Result::Ok(#it) => #it,
-                    #(::core::result::Result::Err(#numbers) => {
-                        return ::core::result::Result::Err(#errors);
-                    })*
-                    ::core::result::Result::Err(_) => ::core::unreachable!("the key names the answers"),
+                let numbers = Vec::from_iter((0..=u8::MAX).take(options.answers.len()));
+                let patterns = options.answers.iter().map(|answer| &answer.pattern);
+                let errors = options.answers.iter().map(|answer| &answer.error);
+                let answers = quote!(#returns.answers(|#it| match #it {
+                    #(#patterns => ::core::result::Result::Ok(#numbers),)*
+                    #[allow(unreachable_patterns)]
+                    #it => ::core::result::Result::Err(#it),
+                }));
+                let from_answer = quote!(|#it| match #it {
+                    #(#numbers => #errors,)*
+                    _ => ::core::unreachable!("the key names the answers"),
                 });
-                (
-                    quote!(run(&#cache, &__POLICY, #share, || #loader)),
-                    quote!((#loader)().await),
-                    values,
-                )
+                let rest =
+                    quote!(#from_answer, || #known, #of_result, || { #(#copies)* move || #body });
+                (quote!(run), answers, rest)
             }
         };
-        let ending = if is_fallible {
-            let convert = quote_spanned!(output.span()=> |#it| #library::convert::<#error>(#it));
-            let convert = options.map_error.as_ref().map_or(convert, ToTokens::to_token_stream);
-            quote! {
-                let #it = #result.map_err(|#it| #it.unwrap_or_else(#convert))?;
-                ::core::result::Result::Ok(#values)
-            }
-        } else {
-            quote! {
-                let ::core::result::Result::Ok(#it) = match #result {
-                    ::core::result::Result::Ok(#it) => ::core::result::Result::Ok(#it),
-                    ::core::result::Result::Err(_) => ::std::boxed::Box::pin(async { #directly }).await,
-                };
-                #values
-            }
-        };
+        let comparison = quote_spanned!(output.span()=> comparison);
+        let stored = self.batches().next().map_or(quote!(stored), |_| quote!(stored_for_id));
         quote! {
             #(#attrs)* #vis #sig {
                 #[allow(unused_imports)]
-                use #library::Take as _;
-                static __POLICY: ::std::sync::LazyLock<::cache_layer::Policy> =
-                    ::std::sync::LazyLock::new(|| #policy);
+                use #library::{
+                    Compared as _, Converts as _, Measured as _, NoError as _, SharedError as _,
+                    Stuck as _, TakenError as _, Waits as _,
+                };
+                static __FUNCTION: ::std::sync::LazyLock<#library::Function> = ::std::sync::LazyLock::new(
+                    || #library::Function::new(#policy, ::core::concat!(::core::module_path!(), "::", #name), #text),
+                );
                 #[allow(unused_mut)]
-                let mut #call = #library::Call::new(|| (), #names);
+                let mut #call = __FUNCTION.call(|| ());
                 #(#keys)*
-                let #share = #library::Sharing::<#error>(::core::marker::PhantomData).share();
-                let #result = #call.#run.await;
-                #ending
+                let #returns = (&&&#library::Probe::<#output>(::core::marker::PhantomData)).returns();
+                let #convert = #conversion;
+                #call.#method(&#cache, (&&#returns.#stored()).#comparison(), #first, #convert, #rest).await
             }
         }
     }
 
-    /// An expression for a closure that owns copies of the arguments, and runs the body.
-    fn loader(&self, error: &TokenStream) -> TokenStream {
-        let Self { item, options, arguments, output, .. } = self;
-        let library = quote!(::cache_layer::__memoize);
-        let [result, it, id, tags] = ["outcome", "it", "id", "tags"].map(private);
-        let batch = self.batches().next();
-        let others = || arguments.iter().filter(|argument| argument.mark != Some(Mark::Batch));
-        let (copies, shown) = (others().map(Argument::make_copy), others().map(Argument::show));
-        let (bindings, body) = (arguments.iter().map(Argument::bind), &item.block);
-        let body = without_self(body.to_token_stream());
-        let (value, as_result) = match types::is_result(output) {
-            true => (types::type_argument(output, 0), quote!(#result)),
-            false => (Some(output), quote!(::core::result::Result::<_, #error>::Ok(#result))),
-        };
-        let run = quote! {
-            let #result: #output = async {
-                // Tells the compiler what `?` and `return` convert to.
-                if let ::core::option::Option::Some(#it) = ::core::option::Option::None::<#output> {
-                    return #it;
-                }
-                #(#bindings)*
-                #body
-            }
-            .await;
-            let #result = #as_result;
-            #(#shown)*
-        };
-
-        if let Some(Argument { name, copy, .. }) = batch {
-            let value = value.and_then(|map| types::type_argument(map, 1));
-            let collect = self.tags(&quote!(#it.get(#id)), value);
-            return quote! {{
-                #(#copies)*
-                move |#copy: ::std::vec::Vec<_>| async move {
-                    #run
-                    let #it = #result?;
-                    let #tags = ::std::vec::Vec::from_iter(#copy.iter().map(|#id| {
-                        #[allow(unused_variables)]
-                        let #name = #id;
-                        (::core::clone::Clone::clone(#id), #collect)
-                    }));
-                    ::core::result::Result::<_, #error>::Ok((#it, #tags))
-                }
-            }};
+    /// An expression that differs between functions which could give other results or tags.
+    fn text(&self) -> TokenStream {
+        let Self { item: ItemFn { sig, block, .. }, options, arguments, .. } = self;
+        let (tags, answers) = (&options.tags, options.answers.iter().map(|answer| &answer.pattern));
+        let bindings = arguments.iter().map(Argument::bind);
+        let mut hasher = DefaultHasher::new();
+        quote!(#sig #(#bindings)* #block #(#tags)* #(#answers)*).to_string().hash(&mut hasher);
+        let text = hasher.finish();
+        // In a block, it may have a sibling with the same path and text, but other items in scope.
+        let may_be_in_block =
+            proc_macro::Span::call_site().column() > 1 && sig.receiver().is_none();
+        if may_be_in_block {
+            quote!((#text, ::core::line!(), ::core::column!()))
+        } else {
+            quote!(#text)
         }
-        let collect = self.tags(&quote!(#result.as_ref().ok()), value);
-        let (numbers, patterns) = (0_u8.., options.answers.iter().map(|answer| &answer.pattern));
-        quote! {{
-            #(#copies)*
-            move || async move {
-                #run
-                #library::tag(&#collect);
-                match #result {
-                    #(::core::result::Result::Err(#patterns) => {
-                        ::core::result::Result::Ok(::core::result::Result::Err(#numbers))
-                    })*
-                    #it => #it.map(::core::result::Result::<_, u8>::Ok),
-                }
-            }
-        }}
     }
 
-    /// An expression for the filled tags. `found` is an `Option` of a reference to a `value`.
-    fn tags(&self, found: &TokenStream, value: Option<&Type>) -> TokenStream {
-        let tags = private("tags");
-        let fill = |template: &Template| {
-            let text = without_self(template.format());
-            let push = quote!(#tags.push(#text););
-            let Some(result) = template.names().find(|name| *name == "result") else { return push };
-            let members = (0..value.map_or(0, types::depth))
-                .fold(push, |inner, _| quote!(#result.iter().for_each(|#result| { #inner });));
-            quote!(if let ::core::option::Option::Some(#result) = #found { #members })
-        };
-        let filled = self.options.tags.iter().map(fill);
-        quote! {{
-            #[allow(unused_mut)]
-            let mut #tags = ::std::vec::Vec::<::std::string::String>::with_capacity(4);
-            #(#filled)*
-            #tags
-        }}
+    /// A future that runs the body on the copies of the arguments.
+    fn body(&self) -> TokenStream {
+        let (output, it) = (&self.output, private("it"));
+        let (bindings, statements) =
+            (self.arguments.iter().map(Argument::bind), &self.item.block.stmts);
+        let statements = without_self(quote!(#(#statements)*));
+        quote!(async move {
+            // Tells the compiler what `?` and `return` convert to.
+            if let ::core::option::Option::Some(#it) = ::core::option::Option::None::<#output> {
+                return #it;
+            }
+            #(#bindings)*
+            { #statements }
+        })
     }
 }
 

@@ -1,44 +1,20 @@
 //! The settings of `#[memoize]`: its own, and those that it shares with `#[cached]`.
 
 use proc_macro2::TokenStream;
-use quote::{ToTokens, quote};
+use quote::ToTokens;
 use syn::meta::ParseNestedMeta;
 use syn::parse::{Parse, ParseStream, Parser};
 use syn::punctuated::Punctuated;
-use syn::{Expr, Ident, Lit, Pat, Result, Token, parenthesized, token};
+use syn::{Expr, LitStr, Pat, Result, Token, parenthesized, token};
 
-use crate::template::Template;
-use crate::{literal, settings};
-
-const SHARED: [&str; 20] = [
-    "ttl",
-    "pinned",
-    "stale",
-    "stale_if_error",
-    "soft_timeout",
-    "negative_ttl",
-    "refresh_ahead",
-    "name",
-    "bubbling",
-    "origin_limit",
-    "breaker",
-    "breaker_window",
-    "breaker_cooldown",
-    "single_flight",
-    "early_refresh",
-    "jitter",
-    "check_purges",
-    "mode",
-    "verify",
-    "compare_ignoring",
-];
+use crate::settings::{self, Settings};
 
 #[derive(Default)]
 pub(super) struct Options {
-    pub(super) policy: TokenStream,
+    pub(super) settings: Settings,
     pub(super) cache: Option<Expr>,
     pub(super) map_error: Option<Expr>,
-    pub(super) tags: Vec<Template>,
+    pub(super) tags: Vec<LitStr>,
     pub(super) answers: Vec<Answer>,
 }
 
@@ -60,30 +36,19 @@ impl Parse for Answer {
 }
 
 impl Options {
-    pub(super) fn parse(tokens: TokenStream, function: &Ident) -> Result<Self> {
-        let (mut options, mut has_name) = (Self::default(), false);
-        let parser = syn::meta::parser(|setting| {
-            has_name |= setting.path.is_ident("name");
-            options.read(&setting)
-        });
-        parser.parse2(tokens)?;
-        options.policy = settings::policy(options.policy, false, &mut |_| Ok(false))?;
-        if !has_name {
-            let function = function.to_string();
-            options.policy.extend(quote!(.name(concat!(module_path!(), "::", #function))));
-        }
+    pub(super) fn parse(tokens: TokenStream) -> Result<Self> {
+        let mut options = Self::default();
+        syn::meta::parser(|setting| options.read(&setting)).parse2(tokens)?;
         Ok(options)
     }
 
     fn read(&mut self, setting: &ParseNestedMeta<'_>) -> Result<()> {
-        let (path, name) = (&setting.path, setting.path.to_token_stream().to_string());
-        match name.as_str() {
+        match self.settings.name(setting)?.as_str() {
             "cache" => self.cache = Some(setting.value()?.parse()?),
             "map_error" => self.map_error = Some(setting.value()?.parse()?),
             "tags" => {
-                for tag in literal::list(setting)? {
-                    self.tags.push(Template::parse(&tag)?);
-                }
+                self.tags = settings::list(setting)?;
+                self.tags.iter().for_each(|tag| self.settings.add_tag(tag.clone(), true));
             }
             "answers" if setting.input.peek(token::Paren) => {
                 let list;
@@ -96,22 +61,7 @@ impl Options {
             "answers" => {
                 return Err(setting.error("expected a list, as in `answers(Error::NotFound)`"));
             }
-            "compare_ignoring" => {
-                let fields = literal::list(setting)?;
-                self.policy.extend(quote!(#path(#(#fields),*),));
-            }
-            name if SHARED.contains(&name) => {
-                let equals: Option<Token![=]> = setting.input.parse()?;
-                let value = equals.map(|_| setting.input.parse::<Lit>()).transpose()?;
-                self.policy.extend(quote!(#path #equals #value,));
-            }
-            _ => {
-                return Err(setting.error(format!(
-                    "a function has no setting `{name}`, expected one of `cache`, `tags`, `answers`, \
-                     `map_error`, `{}`",
-                    SHARED.join("`, `")
-                )));
-            }
+            name => self.settings.read(name, setting)?,
         }
         Ok(())
     }

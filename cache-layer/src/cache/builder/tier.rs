@@ -34,7 +34,7 @@ pub(super) struct Tier {
     #[cfg(feature = "zookeeper")]
     pub(super) zookeeper: ZooKeeperSettings,
     namespace: String,
-    version: String,
+    version: Option<String>,
     deadline: Duration,
     lease: Duration,
     compress_over: Option<usize>,
@@ -55,7 +55,7 @@ impl Default for Tier {
             #[cfg(feature = "zookeeper")]
             zookeeper: ZooKeeperSettings::new(DEADLINE),
             namespace: "cache-layer".into(),
-            version: String::new(),
+            version: None,
             deadline: DEADLINE,
             lease: Duration::from_secs(3),
             compress_over: None,
@@ -67,6 +67,12 @@ impl Default for Tier {
 type Opened = Option<(Box<dyn Backend>, BackendConfig)>;
 
 impl Tier {
+    /// What keeps entries apart from those of other builds.
+    #[allow(dead_code, reason = "which parts are used depends on the features")]
+    fn version(&self) -> &str {
+        self.version.as_deref().unwrap_or_else(|| super::build_id::build_id())
+    }
+
     pub(super) fn open(&self, settings: &Settings) -> Result<Opened, BuildError> {
         let is_plain = |text: &str| {
             text.len() <= 128
@@ -77,7 +83,7 @@ impl Tier {
         let plain = "may have up to 128 letters, digits and characters of -_.+/@";
         require(!self.namespace.is_empty(), "namespace", "must not be empty")?;
         require(is_plain(&self.namespace), "namespace", plain)?;
-        require(is_plain(&self.version), "version", plain)?;
+        require(self.version.as_deref().is_none_or(is_plain), "version", plain)?;
         require(!self.deadline.is_zero(), "redis_deadline", "must be above zero")?;
         require(self.lease >= Duration::from_millis(100), "lease", "must be at least 100 ms")?;
         require(self.budget != Some(0), "fleet_origin_limit", "must be above zero")?;
@@ -93,7 +99,7 @@ impl Tier {
                 self.is_fleet(),
                 self.lease,
                 &self.namespace,
-                &self.version,
+                if self.is_fleet() { self.version() } else { "" },
             )?,
             #[cfg(not(feature = "zookeeper"))]
             locks: None,
@@ -109,7 +115,7 @@ impl Tier {
                 "memcached",
                 "cannot be used together with Redis: choose one",
             )?;
-            let redis = Redis::new(self.redis.clone(), &self.namespace, &self.version);
+            let redis = Redis::new(self.redis.clone(), &self.namespace, self.version());
             let redis = redis
                 .map_err(|fault| BuildError::new("redis", format!("cannot be used: {fault}")))?;
             let copies = self.copies(self.deadline)?;
@@ -120,7 +126,7 @@ impl Tier {
         if let Some(servers) = &self.memcached {
             let deadline = self.memcached_deadline;
             require(!deadline.is_zero(), "memcached_deadline", "must be above zero")?;
-            let memcached = Memcached::new(servers, deadline, &self.namespace, &self.version);
+            let memcached = Memcached::new(servers, deadline, &self.namespace, self.version());
             let memcached = memcached.map_err(|fault| BuildError::new("memcached", fault))?;
             let copies = self.copies(deadline)?;
             // A call that one server has kept waiting has time to go to the next.
@@ -143,7 +149,7 @@ impl Tier {
         require(path.file_name().is_some(), "disk", "needs the path of a file")?;
         let is_enough = *max_bytes >= disk::LEAST_BYTES;
         require(is_enough, "disk", "takes a size in bytes, of at least 1 MiB")?;
-        Ok(Some(Disk::new(path.clone(), *max_bytes, &self.version)))
+        Ok(Some(Disk::new(path.clone(), *max_bytes, self.version())))
     }
 
     /// The disk store, for a node of a fleet.
@@ -330,10 +336,20 @@ impl CacheBuilder {
         self
     }
 
-    /// Separates the entries of one release of your application from another's. Purges are still
-    /// shared, so old and new nodes hear each other during a rollout.
+    /// Lets every build with the same version share entries, so that a deploy begins warm. Change it
+    /// whenever a response or a value changes its meaning.
+    ///
+    /// Without it a build shares entries only with itself, since another's code may give other results.
+    /// A build is known by a hash of its executable, which the first cache reads once. So set a version
+    /// where nodes run different executables, as on two architectures, or where the cache is in a library
+    /// that an interpreter loads.
+    ///
+    /// Purges, mode switches and the list of popular URLs are always shared, so old and new nodes hear
+    /// each other during a rollout. A [memoized](crate::memoize) function whose own source has changed
+    /// is loaded again under any version.
     pub fn version(mut self, version: impl Into<String>) -> Self {
-        self.tier.version = version.into();
+        self.tier.version = Some(version.into());
+        self.settings.is_versioned = true;
         self
     }
 

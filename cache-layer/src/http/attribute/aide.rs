@@ -4,7 +4,7 @@ use aide::generate::GenContext;
 use aide::openapi::{Operation, Response};
 use aide::{OperationInput, OperationOutput};
 
-use super::call::Served;
+use super::front::Served;
 use super::typed::Typed;
 use super::write::Write;
 use crate::Purging;

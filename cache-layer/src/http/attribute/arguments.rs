@@ -11,6 +11,7 @@ use http::Uri;
 use serde::Serialize;
 
 use crate::Cache;
+use crate::values::key::Part;
 
 /// An extractor whose value follows from the URL, the body and the router's state alone, so that a
 /// [`#[cached]`](crate::cached) handler may take it without a mark.
@@ -59,7 +60,8 @@ covered! {
     impl<T: Covered, E> for Result<T, E>;
 }
 
-/// An extractor that a [`#[cached]`](crate::cached) handler can mark `#[key]`.
+/// An argument that [`#[cached]`](crate::cached) and [`#[memoize]`](crate::memoize) can mark `#[key]`.
+/// It must be `Clone` too, since a load has a copy of it.
 ///
 /// ```
 /// #[derive(Clone)]
@@ -79,15 +81,17 @@ covered! {
     label = "this argument is marked `#[key]`",
     note = "implement `cache_layer::KeyPart` for it, returning what tells its values apart, such as an id"
 )]
-pub trait KeyPart: Clone + Send + 'static {
+pub trait KeyPart: Send + 'static {
     /// What tells this value from every other that should get another response. Requests share an
-    /// entry when their parts serialize alike, and bypass the cache when serializing fails.
+    /// entry when their parts serialize alike, and bypass the cache when serializing fails. Return
+    /// the ids themselves, since a field that serde skips does not count here.
     ///
     /// `None` says that nobody is signed in, so the response [may be public](crate::cached#optional-sign-in).
     fn key_part(&self) -> impl Serialize;
 }
 
-/// The whole value counts, apart from any field that its `Serialize` skips.
+/// The whole value counts, with any field that its `Serialize` skips. For that it must also be `Hash`,
+/// or else `PartialEq`.
 impl<T: Serialize + Clone + Send + 'static> KeyPart for Extension<T> {
     fn key_part(&self) -> impl Serialize {
         &self.0
@@ -97,8 +101,7 @@ impl<T: Serialize + Clone + Send + 'static> KeyPart for Extension<T> {
 /// Requests without the value share one entry.
 impl<T: KeyPart> KeyPart for Option<T> {
     fn key_part(&self) -> impl Serialize {
-        // In a tuple, or a part that is itself `None` or `()` would encode as no value does.
-        self.as_ref().map(|value| (value.key_part(),))
+        self.as_ref().map(T::key_part)
     }
 }
 
@@ -107,3 +110,91 @@ impl<T: KeyPart + Sync> KeyPart for Arc<T> {
         T::key_part(self)
     }
 }
+
+/// An argument whose [`KeyPart`] is a whole value, which the application did not pick.
+pub trait Wrapper {
+    type Inner;
+
+    fn inner(&self) -> Option<&Self::Inner>;
+}
+
+impl<T> Wrapper for Extension<T> {
+    type Inner = T;
+
+    fn inner(&self) -> Option<&T> {
+        Some(&self.0)
+    }
+}
+
+impl<W: Wrapper> Wrapper for Option<W> {
+    type Inner = W::Inner;
+
+    fn inner(&self) -> Option<&W::Inner> {
+        self.as_ref()?.inner()
+    }
+}
+
+impl<W: Wrapper> Wrapper for Arc<W> {
+    type Inner = W::Inner;
+
+    fn inner(&self) -> Option<&W::Inner> {
+        W::inner(self)
+    }
+}
+
+/// Such an argument, whose value needs a witness in the key.
+pub trait Whole<'a, T> {
+    /// That value.
+    fn whole(&self) -> Option<&'a T>;
+}
+
+impl<'a, W: Wrapper> Whole<'a, W::Inner> for &Part<'a, W> {
+    fn whole(&self) -> Option<&'a W::Inner> {
+        self.0.inner()
+    }
+}
+
+/// Any other argument.
+pub trait Opaque {
+    /// It has none.
+    fn whole(&self) -> Option<&'static ()> {
+        None
+    }
+}
+
+impl<T: ?Sized> Opaque for Part<'_, T> {}
+
+/// A `#[key]` argument on its way to a load. It is `Clone` whatever it holds, so that the compiler
+/// complains once, of [`new`](Self::new).
+#[derive(Debug)]
+pub struct Kept<T>(T, fn(&T) -> T);
+
+impl<T> Kept<T> {
+    /// Keeps it.
+    pub fn new(argument: T) -> Self
+    where
+        T: CloneArgument,
+    {
+        Self(argument, T::clone)
+    }
+
+    /// Gives it back.
+    pub fn take(self) -> T {
+        self.0
+    }
+}
+
+impl<T> Clone for Kept<T> {
+    fn clone(&self) -> Self {
+        Self(self.1(&self.0), self.1)
+    }
+}
+
+#[diagnostic::on_unimplemented(
+    message = "a `#[key]` argument must be `Clone`, since a load may run again to refresh",
+    label = "derive `Clone` for `{Self}`"
+)]
+pub trait CloneArgument: Clone {}
+
+#[diagnostic::do_not_recommend]
+impl<T: Clone> CloneArgument for T {}

@@ -11,7 +11,6 @@ use axum::response::{IntoResponse, Response};
 use futures_util::FutureExt;
 use http::request::Parts;
 use http::{Request, StatusCode};
-use smallvec::SmallVec;
 
 use super::arguments::KeyPart;
 use super::inner_layer;
@@ -26,9 +25,8 @@ use crate::http::request::session;
 use crate::http::service::bypass;
 use crate::http::service::future::{ResponseFuture, State};
 use crate::http::service::serve::serve;
+use crate::values::key::Key;
 use crate::{Cache, Policy, ResponseBody};
-
-const NIL: u8 = 0xc0;
 
 const NO_CACHE: &str = "this handler needs the cache: add `.layer(Extension(cache.clone()))` after the router's routes";
 
@@ -52,8 +50,8 @@ impl<S: Clone + Send + Sync, Written> FromRequest<S> for Typed<Call<S>, Written>
 /// What a request's `#[check]` and `#[key]` arguments came to.
 #[derive(Debug, Default)]
 pub struct Vetting {
-    key: SmallVec<[u8; 64]>,
-    key_failed: bool,
+    /// The `#[key]` arguments' witnesses are added here.
+    pub key: Key,
     checked: bool,
     /// Some key is not `None`.
     identified: bool,
@@ -61,7 +59,7 @@ pub struct Vetting {
 
 impl<S> Call<S> {
     #[inline]
-    fn new(request: Request<Body>, state: S) -> Self {
+    pub(super) fn new(request: Request<Body>, state: S) -> Self {
         let (head, body) = request.into_parts();
         Self { head, body, state }
     }
@@ -83,8 +81,10 @@ impl<S: Clone + Send + Sync + 'static> Call<S> {
     }
 
     /// What fills the templates that name arguments.
-    pub fn tagger(&mut self) -> Result<Tagger, Response> {
-        Tagger::of(&mut self.head).ok_or_else(|| no_cache(&self.head))
+    pub fn tagger(&mut self, policy: &Policy) -> Result<Tagger, Response> {
+        let mut tagger = Tagger::of(&mut self.head).ok_or_else(|| no_cache(&self.head))?;
+        tagger.0.trust_query_if(|path| policy.spec().names_all(path));
+        Ok(tagger)
     }
 
     /// Claims the request first, so that an outer layer neither hides credentials from the vetting nor
@@ -100,7 +100,7 @@ impl<S: Clone + Send + Sync + 'static> Call<S> {
     pub fn serve<H, F, Written: 'static>(
         self,
         policy: &Policy,
-        vetting: &Vetting,
+        vetting: &mut Vetting,
         handler: H,
     ) -> impl Future<Output = Typed<Response, Written>> + Send + use<S, H, F, Written>
     where
@@ -117,16 +117,16 @@ impl<S: Clone + Send + Sync + 'static> Call<S> {
         };
         let future = match head.extensions.get::<Cache>().cloned() {
             Some(cache) => {
-                let (keyed, checked) = (&*vetting.key, vetting.checked);
+                let (keyed, checked) = (vetting.key.finish(&cache), vetting.checked);
                 let context = RouteContext {
-                    keyed,
+                    keyed: keyed.unwrap_or_default(),
                     checked,
                     vetted: true,
                     unidentified: !vetting.identified && !checked,
                     ..RouteContext::new(&cache, policy, RouterId::of_handler::<H>())
                 };
                 let request = Request::from_parts(head, body);
-                let mut future = match vetting.key_failed {
+                let mut future = match keyed.is_none() {
                     false => serve(context, request, origin),
                     true => ResponseFuture(State::Waiting(bypass::bypass(
                         context,
@@ -155,19 +155,10 @@ impl Vetting {
         self.checked = true;
     }
 
-    /// Adds a `#[key]` argument. MessagePack frames each value and names each field, so that parts
-    /// cannot run together.
-    pub fn key<T: KeyPart>(&mut self, argument: &T) {
-        let (part, start) = (argument.key_part(), self.key.len());
-        if let Err(error) = rmp_serde::encode::write_named(&mut self.key, &part) {
-            let argument = std::any::type_name::<T>();
-            tracing::warn!(argument, %error, "a key cannot be serialized, so the request bypasses the cache");
-            self.key_failed = true;
-        }
-        // MessagePack has one nil for `None` and `()`, which postcard tells apart.
-        let is_none =
-            self.key[start..] == [NIL] && matches!(postcard::to_slice(&part, &mut [1]), Ok([0]));
-        self.identified |= !is_none;
+    /// Adds a `#[key]` argument.
+    #[inline]
+    pub fn add<T: KeyPart>(&mut self, argument: &T) {
+        self.identified |= !self.key.add(&argument.key_part());
     }
 }
 
@@ -175,33 +166,4 @@ impl Vetting {
 pub(super) fn no_cache(request: &Parts) -> Response {
     tracing::error!(route = flags::route_name(request), "{NO_CACHE}");
     (StatusCode::INTERNAL_SERVER_ERROR, NO_CACHE).into_response()
-}
-
-/// A cached handler, for the front that it gets below `#[debug_handler]`.
-pub trait Serve<S, Via> {
-    /// Calls it.
-    fn serve(call: Call<S>) -> impl Future<Output = Response> + Send;
-}
-
-/// The response of the handler `H`, as an extractor.
-#[derive(Debug)]
-pub struct Served<H, Written>(Typed<Response, (H, Written)>);
-
-impl<H, Written, S, Via> FromRequest<S, (Via,)> for Served<H, Written>
-where
-    H: Serve<S, Via>,
-    S: Clone + Send + Sync,
-{
-    type Rejection = Infallible;
-
-    async fn from_request(request: Request<Body>, state: &S) -> Result<Self, Infallible> {
-        Ok(Self(Typed::new(H::serve(Call::new(request, state.clone())).await)))
-    }
-}
-
-impl<H, Written> Served<H, Written> {
-    /// The response, standing in for the result of a call that is not made.
-    pub fn like<F: Future>(self, _: impl FnOnce() -> F) -> Typed<Response, F::Output> {
-        Typed::new(self.0.0)
-    }
 }

@@ -11,12 +11,12 @@ use futures_util::future::BoxFuture;
 use http::request::Parts;
 
 use super::call::no_cache;
-use super::holes::Values;
 use super::tagger::Tagger;
 use super::typed::Typed;
 use crate::core::{PurgeSource, Tag};
 use crate::http::service::write::{created, purge_both};
-use crate::policy::Template;
+use crate::policy::{Template, names_all};
+use crate::values::holes::Values;
 use crate::{Invalidate, Purging};
 
 /// What a write handler needs for its purges. It is extracted first, so that a router without the
@@ -33,7 +33,7 @@ impl<S: Sync> FromRequestParts<S> for Write {
 }
 
 impl Write {
-    /// Runs the handler to its end, and purges unless it answers with an error. `values` are those of
+    /// Runs the handler to its end, and purges unless it refuses the request. `values` are those of
     /// its arguments, and it gives those of its result.
     pub fn run<F>(
         self,
@@ -42,7 +42,9 @@ impl Write {
         values: Values,
         handler: F,
     ) -> Writing<F> {
-        let plan = Plan { tagger: self.0, hard, soft, values };
+        let (mut tagger, all) = (self.0, Vec::from_iter(parsed(hard).chain(parsed(soft))));
+        tagger.0.trust_query_if(|path| names_all(all.iter(), path));
+        let plan = Plan { tagger, hard, soft, values };
         Writing { unstarted: Some((plan, handler)), started: None }
     }
 }
@@ -61,12 +63,13 @@ impl Plan {
         mut self,
         handler: impl Future<Output = (Response, Values)> + Send + 'static,
     ) -> Response {
-        let (engine, early) = (self.tagger.cache.engine().clone(), self.clone());
+        let (engine, early) = (self.tagger.0.cache.engine().clone(), self.clone());
         let write = async move {
             let (mut response, of_result) = handler.await;
             self.values.0.extend(of_result.0);
             let status = response.status();
-            if !status.is_success() && !status.is_redirection() {
+            // After a 5xx it may have committed.
+            if status.is_client_error() {
                 (self.hard, self.soft) = (&[], &[]);
             }
             self.purge(Purging::take(response.extensions_mut()), created(status)).await;
@@ -82,22 +85,25 @@ impl Plan {
 
     fn tags(&self, templates: Templates, mut names: Vec<String>) -> Invalidate {
         let Self { tagger, values, .. } = self;
-        // They were checked when the handler was compiled.
-        for template in templates.iter().flat_map(|text| Template::parse(text)) {
-            // An absent parameter is empty, as it is in a response's tag.
-            tagger.can_fill(&template, values, "the purge may miss");
+        for template in parsed(templates) {
+            tagger.can_fill(&template, values, "each parameter of the path is purged in its place");
             let Some(filled) = tagger.fill(&template, values) else {
                 let template = template.text();
                 tracing::warn!(template, "a write names too many tags, so it purges everything");
-                return tagger.cache.invalidate_all();
+                return tagger.0.cache.invalidate_all();
             };
             names.extend(filled);
         }
-        tagger.cache.invalidate_tags(names)
+        tagger.0.cache.invalidate_tags(names)
     }
 }
 
 type Templates = &'static [&'static str];
+
+/// They were checked when the handler was compiled.
+fn parsed(templates: Templates) -> impl Iterator<Item = Template> {
+    templates.iter().flat_map(|text| Template::parse(text))
+}
 
 /// The future of a write handler.
 ///

@@ -8,7 +8,7 @@ use http::request::Parts;
 use http::{HeaderMap, HeaderValue, Method, Request};
 
 use crate::Policy;
-use crate::core::{Key, KeyBuf, MAX_TAGS, Millis, Outcome, Tag, VaryNames, entry_tags};
+use crate::core::{Key, KeyBuf, MAX_TAGS, Millis, Outcome, Tag, VaryNames};
 use crate::http::request::address::Address;
 use crate::http::request::body::Replay;
 use crate::http::request::flags::{RequestFlags, SELECTORS, withhold};
@@ -179,7 +179,9 @@ impl OriginRequest {
         tags.extend(self.tags.ids.iter().map(|(_, id)| *id));
         let groups = groups::of_response(headers);
         let groups = || groups.iter().take(MAX_TAGS).map(|group| &**group);
-        tags.extend(entry_tags(names.iter().map(|name| &**name).chain(groups())));
+        tags.extend(
+            self.tags.families.entry_tags(names.iter().map(|name| &**name).chain(groups())),
+        );
         tags.extend(groups().flat_map(|group| address.group_tags(group)));
         if tags.len() > MAX_TAGS {
             return Err(Outcome::TooManyTags);

@@ -128,20 +128,17 @@ pub(crate) fn route_name(request: &Parts) -> &str {
     "*"
 }
 
-/// The decoded path parameters, then the query parameters, for templates.
-pub(crate) fn parameters(request: &mut Parts) -> Vec<(String, String)> {
-    let mut parameters = Vec::new();
+/// The decoded path parameters, for templates.
+pub(crate) fn parameters(_request: &mut Parts) -> Vec<(String, String)> {
     #[cfg(feature = "axum")]
     {
         use axum::extract::{FromRequestParts, RawPathParams};
         use futures_util::FutureExt;
-        if let Some(Ok(path)) = RawPathParams::from_request_parts(request, &()).now_or_never() {
-            parameters.extend(path.iter().map(|(name, value)| (name.into(), value.into())));
+        if let Some(Ok(path)) = RawPathParams::from_request_parts(_request, &()).now_or_never() {
+            return path.iter().map(|(name, value)| (name.into(), value.into())).collect();
         }
     }
-    let query = request.uri.query().unwrap_or_default();
-    parameters.extend(form_urlencoded::parse(query.as_bytes()).into_owned());
-    parameters
+    Vec::new()
 }
 
 /// Each `name=value` pair of the request's cookies with this name.

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use crate::core::{Millis, entry_tags};
+use crate::core::Millis;
 use crate::origin::ActiveCall;
 use crate::policy::lifetime;
 
@@ -78,7 +78,7 @@ impl Caching {
     pub fn apply(self) {
         let Some(load) = ActiveCall::current_load() else { return };
         let mut dependencies = load.dependencies();
-        dependencies.tag(entry_tags(&self.tags));
+        dependencies.tag_by_name(&self.tags);
         self.ttl.into_iter().for_each(|ttl| dependencies.keep_for(ttl));
         dependencies.declined |= self.declined;
     }

@@ -3,6 +3,7 @@
 pub(crate) mod bypass;
 mod checked;
 pub(crate) mod future;
+mod in_context;
 pub(crate) mod inspect;
 pub(crate) mod layer;
 pub(crate) mod miss;

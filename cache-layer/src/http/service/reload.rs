@@ -108,7 +108,7 @@ impl PoliciesHandle {
             loop {
                 tokio::time::sleep(WATCH_EVERY).await;
                 let file = path.clone();
-                let read = move || std::fs::read_to_string(file).map_err(|it| it.to_string());
+                let read = move || crate::policy::read_file(&file);
                 let Ok(text) = tokio::task::spawn_blocking(read).await else { return };
                 // Only what two looks agree on, since half of a file can be a valid one.
                 if previous.as_ref() == Some(&text) && judged != previous {

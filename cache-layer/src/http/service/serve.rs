@@ -5,7 +5,7 @@ use http_body::Body;
 
 use super::future::{ResponseFuture, State};
 use super::miss::MissHandler;
-use super::{bypass, checked, with_body};
+use super::{bypass, checked, in_context, with_body};
 use crate::core::freshness::{Decision, Demand};
 use crate::core::{Content, Entry, Mode, Outcome};
 use crate::http::load::cdn;
@@ -32,17 +32,29 @@ where
     S: Origin<B>,
     B: Body + Default + Send + 'static,
 {
-    let spec = context.policy.spec();
-    if !spec.checks_purges {
-        return serve_now(context, request, origin);
+    let has_context = context.cache.engine().settings.task_locals.are_keyed();
+    match (has_context, context.policy.spec().checks_purges) {
+        (false, false) => serve_now(context, request, origin),
+        (false, true) => serve_checked(context, request, origin()),
+        (true, _) => in_context::serve(context, request, origin(), serve_checked),
     }
+}
+
+/// Checks for purges first, if the policy says so.
+#[inline(never)]
+fn serve_checked<S: Origin<B>, B: Body + Default + Send + 'static>(
+    context: RouteContext<'_>,
+    request: Request<B>,
+    origin: S,
+) -> ResponseFuture<S::Failure> {
+    let spec = context.policy.spec();
     let (head, body) = request.into_parts();
     let is_read = head.method.is_safe() || spec.bodies.covers(&head.method);
     let (mode, request) = (context.mode(&head), Request::from_parts(head, body));
-    if is_read && mode == Mode::On {
-        return checked::serve(context, request, origin(), serve_again);
+    if spec.checks_purges && is_read && mode == Mode::On {
+        return checked::serve(context, request, origin, serve_again);
     }
-    serve_again(context, request, origin())
+    serve_again(context, request, origin)
 }
 
 #[inline]

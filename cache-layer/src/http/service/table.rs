@@ -27,12 +27,7 @@ pub(crate) fn serve<S: Origin<B>, B: Body + Default + Send + 'static>(
     let Some(policy) = policy else {
         return ResponseFuture(State::Waiting(Box::pin(origin.clone().ask(request))));
     };
-    let parameters = |request: &mut Parts| {
-        let mut parameters = policies.parameters(target::original(request).path());
-        let query = request.uri.query().unwrap_or_default();
-        parameters.extend(form_urlencoded::parse(query.as_bytes()).into_owned());
-        parameters
-    };
+    let parameters = |request: &mut Parts| policies.parameters(target::original(request).path());
     let context =
         RouteContext { parameters: &parameters, ..RouteContext::new(cache, policy, router) };
     super::serve::serve(context, request, || origin.clone())

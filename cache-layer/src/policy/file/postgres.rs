@@ -3,15 +3,30 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use super::{Tag, Text};
 use crate::core::PurgeKind;
+use crate::policy::Template;
+
+#[derive(Clone, Copy, Debug, PartialEq, serde::Deserialize)]
+#[serde(try_from = "String")]
+struct Span(Duration);
+
+impl TryFrom<String> for Span {
+    type Error = String;
+
+    fn try_from(text: String) -> Result<Self, String> {
+        let span = humantime::parse_duration(&text).ok().filter(|_| !text.contains('M'));
+        let fault =
+            || format!("{text:?} is not a duration with its unit, such as \"30s\" or \"5m\"");
+        span.map(Self).ok_or_else(fault)
+    }
+}
 
 #[derive(Clone, Debug, Default, PartialEq, serde::Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub(crate) struct Section {
     pub(crate) slot: Option<String>,
     pub(crate) publication: Option<String>,
-    max_staleness: Option<Text<Duration>>,
+    max_staleness: Option<Span>,
     tables: BTreeMap<String, Table>,
 }
 
@@ -22,14 +37,14 @@ pub(crate) struct Section {
     expecting = "a table such as `{ tags = [\"product:{id}\"] }`"
 )]
 struct Table {
-    tags: Vec<Text<Tag>>,
-    soft: Vec<Text<Tag>>,
+    tags: Vec<Template>,
+    soft: Vec<Template>,
 }
 
 #[cfg_attr(not(feature = "postgres"), allow(dead_code))]
 impl Section {
     pub(crate) fn max_staleness(&self) -> Option<Duration> {
-        self.max_staleness.as_ref().map(|Text(bound)| *bound)
+        self.max_staleness.map(|Span(bound)| bound)
     }
 
     /// Each tag, after the name of its table.
@@ -37,7 +52,7 @@ impl Section {
         self.tables.iter().flat_map(|(name, table)| {
             let hard = table.tags.iter().map(|tag| (tag, PurgeKind::Hard));
             let tags = hard.chain(table.soft.iter().map(|tag| (tag, PurgeKind::Soft)));
-            tags.map(move |(Text(Tag(tag)), kind)| (&**name, &**tag, kind))
+            tags.map(move |(tag, kind)| (&**name, tag.text(), kind))
         })
     }
 }

@@ -1,6 +1,7 @@
 //! A TOML table from route pattern to policy.
 
 use std::fmt;
+use std::io::Read;
 use std::path::{Path, PathBuf};
 use std::str::FromStr;
 use std::time::Duration;
@@ -13,9 +14,24 @@ use toml::Spanned;
 use super::Settings;
 use super::postgres::Section;
 use crate::Policy;
+use crate::policy::settings::Value;
 
 /// The matcher panics beyond this.
 const MAX_PARAMETERS: usize = 25;
+
+/// Reading takes some fifty times a file's size in memory, on a node that is serving.
+const MAX_BYTES: usize = 1 << 20;
+const TOO_LARGE: &str = "a table of policies may have at most 1 MiB of text";
+
+/// The file's text, or why it cannot be had. No more of it is read than a table may have.
+pub(crate) fn read_file(path: &Path) -> Result<String, String> {
+    let mut bytes = Vec::new();
+    let read = |file: std::fs::File| file.take(MAX_BYTES as u64 + 1).read_to_end(&mut bytes);
+    match std::fs::File::open(path).and_then(read).map_err(|error| error.to_string())? {
+        ..=MAX_BYTES => String::from_utf8(bytes).map_err(|_| "it must be saved as UTF-8".into()),
+        _ => Err(TOO_LARGE.into()),
+    }
+}
 
 /// A policy for each route pattern, read from TOML, for [`Cache::layer_from`](crate::Cache::layer_from)
 /// or [`Cache::reloadable_layer`](crate::Cache::reloadable_layer).
@@ -56,10 +72,11 @@ impl Policies {
     ///
     /// # Errors
     ///
-    /// If the file cannot be read or has no route, a setting is unknown or malformed, or two patterns conflict.
+    /// If the file cannot be read, is over 1 MiB or has no route, a setting is unknown or malformed, a
+    /// tag misspells a parameter, or two patterns conflict.
     pub fn from_file(path: impl AsRef<Path>) -> Result<Self, PoliciesError> {
         let path = path.as_ref();
-        Self::from_text_of(path, std::fs::read_to_string(path).map_err(|error| error.to_string()))
+        Self::from_text_of(path, read_file(path))
     }
 
     /// `text` is the file's, or why it could not be read.
@@ -136,10 +153,22 @@ impl Policies {
         if let Some(fault) = pattern_fault(pattern) {
             return Err(fault.into());
         }
-        settings.name.get_or_insert_with(|| pattern.into());
+        settings.given.insert(0, ("name", Value::Text(pattern.into(), None)));
         let place = (!settings.exclude).then_some(self.cached.len());
         if place.is_some() {
-            self.cached.push((pattern.into(), settings.into_policy()?));
+            let policy = settings.into_policy()?;
+            let names = pattern.split(['{', '}']).skip(1).step_by(2);
+            let path = Vec::from_iter(names.map(|name| name.trim_start_matches('*')));
+            let required = || policy.spec().templates.iter().flat_map(|it| it.required());
+            if let Some(name) = required().find(|name| !path.contains(name))
+                && !policy.spec().names_all(&path)
+            {
+                return Err(format!(
+                    "a tag names `{name}`, which the pattern does not have: check the spelling, or \
+                     write `{{{name}?}}` for a query parameter"
+                ));
+            }
+            self.cached.push((pattern.into(), policy));
         }
         self.routes.insert(pattern, place).map_err(|error| match error {
             InsertError::Conflict { with } => format!("the pattern conflicts with {with:?}"),
@@ -212,6 +241,9 @@ impl FromStr for Policies {
                 .map(|end| text.bytes().take(end).filter(|&byte| byte == b'\n').count() + 1),
             cause,
         };
+        if text.len() > MAX_BYTES {
+            return Err(fault(None, TOO_LARGE.into()));
+        }
         let start = |error: &toml::de::Error| error.span().map(|span| span.start);
         let file = toml::Deserializer::parse(text).map_err(|error| {
             let mut fault = fault(start(&error), error.message().into());

@@ -31,3 +31,28 @@ pub async fn marked_write(#[unkeyed] _: HeaderMap) {}
   #[invalidates(tags("top"))]
 //^^^^^^^^^^^^^^^^^^^^^^^^^^^ one `#[cached]` or one `#[invalidates]`
 pub async fn both() {}
+
+pub struct Visitor(u64);
+
+#[allow(refining_impl_trait)]
+impl cache_layer::KeyPart for Visitor {
+    fn key_part(&self) -> u64 {
+        self.0
+    }
+}
+
+impl<S: Sync> axum::extract::FromRequestParts<S> for Visitor {
+    type Rejection = ();
+
+    async fn from_request_parts(_: &mut axum::http::request::Parts, _: &S) -> Result<Self, ()> {
+        Ok(Self(7))
+    }
+}
+
+#[cached(ttl = "30s")]
+pub async fn not_clone(#[key] _: Visitor) {}
+//                               ^^^^^^^ a `#[key]` argument must be `Clone`
+
+pub fn route_of_not_clone() -> Router {
+    Router::new().route("/", get(not_clone))
+}

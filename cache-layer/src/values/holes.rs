@@ -1,4 +1,4 @@
-//! The values of the holes in a handler's templates that name its arguments or its result.
+//! The values of the holes in an attribute's templates that name its function's arguments or its result.
 //!
 //! A macro sees no types, so method lookup picks what fits a [`Hole`]: it tries the trait that is
 //! implemented behind the most references first.
@@ -6,6 +6,8 @@
 use std::collections::{BTreeSet, HashSet};
 use std::fmt::Display;
 use std::ops::Deref;
+
+use crate::policy::{self, Policy, Template};
 
 /// Each hole's name, and its values.
 #[derive(Clone, Debug, Default)]
@@ -35,6 +37,30 @@ impl Values {
     pub(crate) fn get(&self, name: &str) -> Option<&[String]> {
         self.0.iter().rev().find(|(known, _)| *known == name)?.1.as_deref()
     }
+
+    /// A hole's values, with `more` from elsewhere. One that has none is empty, unless it names a field
+    /// or the result, and then the template gives no tag.
+    pub(crate) fn texts<'a>(
+        &'a self,
+        hole: policy::Hole<'_>,
+        mut more: Vec<&'a str>,
+    ) -> Vec<&'a str> {
+        more.extend(self.get(hole.name).into_iter().flatten().map(String::as_str));
+        let is_left_out = !hole.is_optional && (hole.name.contains('.') || hole.name == "result");
+        more.extend((more.is_empty() && !is_left_out).then_some(""));
+        more
+    }
+}
+
+/// Gives an attribute's policy the templates that name arguments. They were checked when it was compiled.
+pub fn with_templates(policy: Policy, templates: &[&str]) -> Policy {
+    let templates = templates.iter().flat_map(|text| Template::parse(text));
+    policy.edit(|spec| spec.argument_templates.extend(templates))
+}
+
+/// What is wrong with a template, if anything.
+pub const fn template_fault(text: &str) -> Option<&'static str> {
+    Template::fault(text)
 }
 
 /// A value that can stand in a tag.

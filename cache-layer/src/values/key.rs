@@ -1,0 +1,144 @@
+//! The part of a key that an attribute makes of arguments.
+//!
+//! What an argument serializes to need not tell it from another, since serde may skip a field. So each
+//! also needs a second witness, the first of these that its type has:
+//!
+//! 1. What it feeds a hasher.
+//! 2. That it equals what its serialized form reads back as, so nothing was left out.
+//! 3. A number that this node gives it, by comparing it with the others that serialize alike.
+//!
+//! A type with none of them is a key only if its fields plainly fill it, and the compiler warns of it.
+//!
+//! A macro sees no types, so method lookup picks the witness of a [`Part`]: it tries the trait that is
+//! implemented behind the most references first.
+
+use std::any::type_name;
+use std::borrow::Borrow;
+use std::hash::Hash;
+
+use serde::{Deserialize, Serialize};
+
+use super::exact::{self, Shown};
+use crate::Cache;
+use crate::cache::Twin;
+use crate::core::hash_input;
+
+/// The arguments so far.
+#[derive(Debug, Default)]
+pub struct Key {
+    bytes: exact::Bytes,
+    /// Copies of those that have only the third witness.
+    twins: Vec<Box<dyn Twin>>,
+    /// The type of an argument that cannot be a key, and why.
+    fault: Option<(&'static str, &'static str)>,
+}
+
+impl Key {
+    /// Adds what an argument serializes to. Returns whether that is just `None`.
+    #[inline]
+    pub fn add<T: Keyed + ?Sized>(&mut self, argument: &T) -> bool {
+        let start = self.bytes.len();
+        if exact::write(argument, &mut self.bytes).is_err() {
+            self.fault = Some((type_name::<T>(), "it cannot be serialized"));
+        }
+        self.bytes[start..] == *exact::NONE
+    }
+
+    #[inline]
+    pub(super) fn add_hash(&mut self, argument: &(impl Hash + ?Sized)) {
+        let start = self.bytes.len();
+        self.bytes.extend_from_slice(b"#\0\0\0\0");
+        hash_input(argument, &mut self.bytes);
+        let length = (self.bytes.len() - start) as u32;
+        self.bytes[start + 1..start + 5].copy_from_slice(&length.to_le_bytes());
+    }
+
+    /// The whole of it, unless an argument cannot be a key.
+    #[inline]
+    pub(crate) fn finish(&mut self, cache: &Cache) -> Option<&[u8]> {
+        if !self.twins.is_empty() {
+            let number = cache.number_of(&self.bytes, std::mem::take(&mut self.twins));
+            self.add_hash(&number);
+        }
+        if let Some((argument, fault)) = self.fault.filter(|&it| cache.seen().insert(it)) {
+            tracing::error!(argument, "calls with this argument are not cached, since {fault}");
+        }
+        self.bytes()
+    }
+
+    /// A copy of a [finished](Self::finish) key, with one id more.
+    pub(super) fn with(&self, id: &(impl Keyed + Hash)) -> Self {
+        let mut key = Self { bytes: self.bytes.clone(), twins: Vec::new(), ..*self };
+        key.add(id);
+        key.add_hash(id);
+        key
+    }
+
+    pub(super) fn bytes(&self) -> Option<&[u8]> {
+        self.fault.is_none().then_some(&self.bytes)
+    }
+}
+
+/// An argument that can be a part of the key.
+#[diagnostic::on_unimplemented(
+    message = "`{Self}` cannot be part of the key, so calls that differ in it would share a result",
+    label = "mark this argument `#[unkeyed]` if it does not affect the result",
+    note = "otherwise derive `Serialize` and `Hash` for it, or mark it `#[key]` and implement `cache_layer::KeyPart`"
+)]
+pub trait Keyed: Serialize {}
+
+#[diagnostic::do_not_recommend]
+impl<T: Serialize + ?Sized> Keyed for T {}
+
+/// An argument whose witness is to be added.
+#[derive(Debug)]
+pub struct Part<'a, T: ?Sized>(pub &'a T);
+
+macro_rules! witnesses {
+    ($($(#[$note:meta])? $trait:ident for [$($reference:tt)*] where [$($bound:tt)*]
+        |$argument:pat_param, $key:pat_param| $add:expr;)+) => {$(
+        /// A way to tell arguments apart.
+        pub trait $trait<T: ?Sized> {
+            /// Adds the witness.
+            $(#[$note])?
+            fn witness(&self, key: &mut Key);
+        }
+
+        impl<T: ?Sized> $trait<T> for $($reference)* Part<'_, T> where $($bound)* {
+            #[inline]
+            fn witness(&self, $key: &mut Key) {
+                let $argument = self.0;
+                $add
+            }
+        }
+    )+};
+}
+
+witnesses! {
+    ByHash for [& & & &] where [T: Hash] |argument, key| key.add_hash(argument);
+    ByReading for [& & &]
+        where [T: Serialize + PartialEq + ToOwned<Owned: Deserialize<'static> + Twin>]
+        |argument, key| key.twins.extend((!reads_back(argument)).then(|| twin(argument)));
+    ByComparing for [& &] where [T: ToOwned<Owned: Twin>] |argument, key| key.twins.push(twin(argument));
+    #[deprecated = "derive `Hash` for this argument's type, or else `PartialEq`: `Serialize` may skip a field, so without one the call may not be cached"]
+    BySize for [&] where [T: Serialize] |argument, key| if exact::shown(argument) != Shown::All {
+        key.fault = Some((type_name::<T>(), "its type has neither `Hash` nor `PartialEq`"));
+    };
+    // `Key::add` has refused it already.
+    Unserializable for [] where [] |_, _| ();
+}
+
+fn twin<T: ToOwned<Owned: Twin> + ?Sized>(argument: &T) -> Box<dyn Twin> {
+    Box::new(argument.to_owned())
+}
+
+/// It reads from a stream, which lends nothing, so a type with a `&'static str` says no.
+fn reads_back<T>(argument: &T) -> bool
+where
+    T: Serialize + PartialEq + ToOwned<Owned: Deserialize<'static>> + ?Sized,
+{
+    rmp_serde::to_vec_named(argument).is_ok_and(|bytes| {
+        let again = T::Owned::deserialize(&mut rmp_serde::Deserializer::new(&*bytes));
+        again.is_ok_and(|again| again.borrow() == argument)
+    })
+}
