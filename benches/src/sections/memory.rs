@@ -6,7 +6,9 @@ use std::{env, fs};
 use anyhow::{Context, Result, ensure};
 use axum::body::Body;
 use axum::http::Request;
-use axum::http::header::CONTENT_TYPE;
+use axum::http::header::{CONTENT_TYPE, VARY};
+use axum::middleware::map_response;
+use axum::response::Response;
 use axum::routing::{MethodRouter, get};
 use cache_layer::Policy;
 use serde::{Deserialize, Serialize};
@@ -23,16 +25,21 @@ use crate::subject::{Setup, TTL, TTL_POLICY};
 const MIB: f64 = (1 << 20) as f64;
 
 pub(super) fn entry() -> Result<()> {
-    let own = own_bytes()?;
+    [false, true].into_iter().try_for_each(entries)
+}
+
+fn entries(varies: bool) -> Result<()> {
+    let own = own_bytes(varies)?;
+    let kind = if varies { " with `Vary`" } else { "" };
     table(
-        &format!("Bytes for an entry, beyond the {own} of its key, headers and body"),
+        &format!("Bytes for an entry{kind}, beyond the {own} of its key, headers and body"),
         &["Entries", "Resident", "Counted in the budget"],
     );
     // The index doubles as it grows, so an entry's share of it depends on their number.
     for urls in [100_000, 150_000, 200_000] {
-        let flood = Flood { urls, smallest: BODY, largest: BODY, memory: 4 << 30 };
+        let flood = Flood { urls, smallest: BODY, largest: BODY, memory: 4 << 30, varies };
         let footprint = flood.apart()?;
-        ensure!(footprint.entries == urls, "an entry was evicted");
+        ensure!(footprint.entries >= urls, "an entry was evicted");
         let [resident, counted] =
             [footprint.resident, footprint.counted].map(|bytes| bytes / urls as f64 - own as f64);
         row!("{urls}", "{resident:.0}", "{counted:.0}");
@@ -41,8 +48,8 @@ pub(super) fn entry() -> Result<()> {
 }
 
 /// The length of an entry's host, path and query, of its headers as served, and of its body.
-fn own_bytes() -> Result<usize> {
-    let router = (TTL_POLICY.router)(Setup::new(sized(BODY, BODY)));
+fn own_bytes(varies: bool) -> Result<usize> {
+    let router = (TTL_POLICY.router)(Setup::new(varying(sized(BODY, BODY), varies)));
     let request = || Request::get(numbered(0)).body(Body::empty());
     let hit = runtime().block_on(async {
         router.clone().oneshot(request()?).await?;
@@ -58,7 +65,7 @@ pub(super) fn budget() -> Result<()> {
     table(&format!("A million distinct URLs in {} MiB", memory >> 20), &columns);
     for (smallest, largest) in [(16, 16), (BODY, BODY), (16, 16_384)] {
         let Footprint { entries, peak, .. } =
-            Flood { urls: 1_000_000, smallest, largest, memory }.apart()?;
+            Flood { urls: 1_000_000, smallest, largest, memory, varies: false }.apart()?;
         let (mib, ratio) = (peak / MIB, peak / memory as f64);
         row!("{smallest} to {largest}", "{entries}", "{mib:.0}", "{ratio:.2}");
     }
@@ -73,6 +80,11 @@ pub(super) fn sized(smallest: usize, largest: usize) -> MethodRouter {
     })
 }
 
+fn varying(handler: MethodRouter, varies: bool) -> MethodRouter {
+    let vary = async |response: Response| ([(VARY, "accept-encoding")], response);
+    if varies { handler.layer(map_response(vary)) } else { handler }
+}
+
 /// Distinct URLs, from eight clients on two threads.
 #[derive(clap::Args)]
 pub(crate) struct Flood {
@@ -80,6 +92,8 @@ pub(crate) struct Flood {
     smallest: usize,
     largest: usize,
     memory: usize,
+    #[arg(long)]
+    varies: bool,
 }
 
 /// What a [`Flood`] left. Sizes are in bytes, above the idle process.
@@ -95,13 +109,15 @@ impl Flood {
     fn apart(&self) -> Result<Footprint> {
         let sizes = [self.smallest, self.largest, self.memory].map(|size| size.to_string());
         let mut command = Command::new(env::current_exe()?);
-        let printed = output(command.args(["flood", &self.urls.to_string()]).args(sizes))?;
+        command.args(["flood", &self.urls.to_string()]).args(sizes);
+        let printed = output(command.args(self.varies.then_some("--varies")))?;
         Ok(serde_json::from_str(&printed)?)
     }
 
     pub(crate) fn run(self) -> Result<()> {
         const CLIENTS: usize = 8;
-        let setup = Setup { memory: self.memory, ..Setup::new(sized(self.smallest, self.largest)) };
+        let handler = varying(sized(self.smallest, self.largest), self.varies);
+        let setup = Setup { memory: self.memory, ..Setup::new(handler) };
         let cache = setup.cache();
         let client = Client::new(setup.origin.route_layer(cache.layer(Policy::ttl(TTL))));
         let runtime =

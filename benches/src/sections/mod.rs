@@ -1,6 +1,7 @@
 //! The sections of the report. Each can run alone.
 
 pub(crate) mod chart;
+mod cold_start;
 mod counts;
 mod fleet;
 pub(crate) mod goodput;
@@ -46,6 +47,8 @@ pub(crate) enum Section {
     HitRatio,
     /// What the origin is spared when load times differ
     OriginTime,
+    /// Requests refused while the limit first rises, with slow handlers
+    ColdStart,
     /// Loads and memory for 1,000 and 10,000 waiters
     Waiters,
     /// Timed: the same waiters
@@ -78,6 +81,7 @@ impl Section {
             (Self::RedisCalls, _) => fleet::calls(),
             (Self::Entry, _) => memory::entry(),
             (Self::Budget, _) => memory::budget(),
+            (Self::ColdStart, _) => cold_start::run(),
             (Self::HitRatio, Some(meter)) => hit_ratio::run(suite, meter),
             (Self::OriginTime, Some(meter)) => origin_time::run(suite, meter),
             (Self::Waiters, Some(meter)) => waiters::memory(meter),

@@ -66,7 +66,11 @@ impl Default for CacheBuilder {
             replica_lag: 0,
             load_timeout: Some(Duration::from_secs(10)),
             limit: LimitConfig { most: CEILING, adaptive: None },
-            queue: Queue { length: 1024, wait: Duration::from_secs(5) },
+            queue: Queue {
+                length: 1024,
+                wait: Duration::from_secs(5),
+                grace: Duration::from_secs(5),
+            },
             has_breaker: true,
             breaker: BreakerConfig { window: 20, cooldown: 5000, source: 0 },
             task_locals: TaskLocals::default(),
@@ -194,10 +198,13 @@ impl CacheBuilder {
     /// How many loads may wait for the origin limit, and for how long, before they get 503 with
     /// `Retry-After`. The default is 1,024 for 5 s. A length of zero sheds at once.
     ///
+    /// Unless this is set, calls that take seconds wait up to 5 s more while the limit is still rising,
+    /// since it rises only as calls end.
+    ///
     /// A load whose callers have all left leaves the queue. While the queue is losing calls, it serves
     /// the newest first, since the oldest is the likeliest to be given up.
     pub fn origin_queue(mut self, length: usize, wait: Duration) -> Self {
-        self.settings.queue = Queue { length, wait };
+        self.settings.queue = Queue { length, wait, grace: Duration::ZERO };
         self
     }
 

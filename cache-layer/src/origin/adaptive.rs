@@ -136,6 +136,11 @@ impl Adaptive {
         self.reason
     }
 
+    /// Whether it is trying a much higher limit, with no sign so far that the origin has none to give.
+    pub(super) fn is_climbing(&self) -> bool {
+        self.baseline.is_some() && self.step >= FIRST_STEP
+    }
+
     /// A call has to wait: for the limit, or else only because its route has stalled.
     pub(super) fn queue(&mut self, for_limit: bool) {
         self.round.queued = true;

@@ -15,6 +15,8 @@ use crate::core::{Clock, Shed};
 pub(crate) struct Queue {
     pub(crate) length: usize,
     pub(crate) wait: Duration,
+    /// How much longer a call waits while an adaptive limit is on its way up.
+    pub(crate) grace: Duration,
 }
 
 type State = Permits<oneshot::Sender<Permit>>;
@@ -42,7 +44,7 @@ impl Limit {
                 (state.enqueue(route, rank, sender), turn)
             })
         });
-        let (place, turn) = match arrived {
+        let (place, mut turn) = match arrived {
             Ok(grant) => return Ok(self.permit(grant)),
             Err(queued) => queued,
         };
@@ -54,9 +56,16 @@ impl Limit {
                 self.update(|_, _| ());
             }
         };
+        let is_catching_up = || self.state.lock().is_catching_up(route, self.clock.seconds());
+        let waiting = async {
+            match timeout(self.queue.wait, &mut turn).await {
+                Err(_) if is_catching_up() => timeout(self.queue.grace, turn).await,
+                waited => waited,
+            }
+        };
         tokio::select! {
             biased;
-            turn = timeout(self.queue.wait, turn) => {
+            turn = waiting => {
                 turn.map_err(|_| Shed::QueueTimeout)?.map_err(|_| Shed::QueueFull)
             }
             never = watch_for_stalls => never,

@@ -190,6 +190,13 @@ impl<W> Permits<W> {
         })
     }
 
+    /// Whether the route's calls wait only because they are too slow for the limit to have risen yet.
+    pub(super) fn is_catching_up(&self, route: u16, now: Seconds) -> bool {
+        let is_slow = |route: &Route<W>| route.latency >= STALL && !route.is_stalled(now);
+        self.adaptive.as_ref().is_some_and(|it| it.is_climbing() && it.limit() < self.share)
+            && self.routes.get(&route).is_some_and(is_slow)
+    }
+
     pub(super) fn set_share(&mut self, share: usize) {
         self.share = share;
     }

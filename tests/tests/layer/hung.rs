@@ -97,3 +97,11 @@ async fn a_reader_with_a_fallback_still_waits_for_a_load_that_is_merely_slow() {
     sleep(secs(11)).await;
     assert!(shop.herd_on_top(20).await.iter().all(|answer| answer.is(200, "v2")));
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_cold_start_with_slow_handlers_and_a_roomy_origin_refuses_nobody() {
+    let app = Router::new().route("/{id}", any(async || sleep(secs(3)).await));
+    let app = app.layer(cache().layer(exact(60)));
+    let served = Traffic::of(100, 8).served(&app, |n| format!("GET /{n}")).await;
+    assert!(served >= 99.0, "{served}%");
+}
