@@ -8,7 +8,7 @@ const NOTE_TTL: Millis = 30 * 24 * 3600 * SECOND;
 impl Fleet {
     /// `None` if another node has it, or the backend is away.
     pub(crate) async fn try_lease(&self, key: &Key, token: u64) -> Option<Lease<'_>> {
-        match self.inquire(key, token, 0, Urgency::Miss).await?.ask(|_| None).await {
+        match self.inquire(key, token, 0, Urgency::Miss).await?.ask(|_| None, &mut |_| true).await {
             Turn::Lease(lease) => Some(lease),
             _ => None,
         }

@@ -86,7 +86,7 @@ impl Fleet {
         let (mut holder, mut until) = (0, 0);
         loop {
             let notice = claimant.listen();
-            let left = match claimant.ask(|_| None).await {
+            let left = match claimant.ask(|_| None, &mut |_| true).await {
                 Turn::Lease(lease) => return Some(lease),
                 Turn::Busy(left) => left,
                 _ => return None,
@@ -120,9 +120,10 @@ impl<'a> Claimant<'a> {
         self.claim.awaited != 0
     }
 
-    pub(crate) async fn ask(&mut self, decode: Decode) -> Turn<'a> {
+    /// `conform` may refuse an entry, or give it tags, before it is checked against the purges.
+    pub(crate) async fn ask(&mut self, decode: Decode, conform: Conform<'_>) -> Turn<'a> {
         let fleet = self.fleet;
-        if let Some(entry) = self.read_copy(decode).await {
+        if let Some(entry) = self.read_copy(decode, conform).await {
             return Turn::Entry(Fetched { entry, awaited: false });
         }
         loop {
@@ -151,7 +152,9 @@ impl<'a> Claimant<'a> {
                     self.claim.known = id;
                     let Some((mut entry, seen)) = codec::decode(&bytes, decode) else { continue };
                     (entry.id, entry.loaded_at) = (id, fleet.clock.now() - age.clamp(0, FOREVER));
-                    if !self.validate(&entry, seen.advanced_to(checked)).await {
+                    if !conform(&mut entry)
+                        || !self.validate(&entry, seen.advanced_to(checked)).await
+                    {
                         continue;
                     }
                     if let Some(copies) = &fleet.config.copies {
@@ -171,14 +174,14 @@ impl<'a> Claimant<'a> {
         }
     }
 
-    async fn read_copy(&mut self, decode: Decode) -> Option<Entry> {
+    async fn read_copy(&mut self, decode: Decode, conform: Conform<'_>) -> Option<Entry> {
         let (fleet, is_wanted) = (self.fleet, std::mem::take(&mut self.wants_copy));
         let copies = fleet.config.copies.as_ref().filter(|_| is_wanted)?;
         let Copied { id, age, bytes } = copies.read(self.claim.slot).await?;
         let (mut entry, seen) = codec::decode(&bytes, decode)?;
         (entry.id, entry.loaded_at) = (id, fleet.clock.now() - age.clamp(0, FOREVER));
         let is_current = age < entry.life.total() && seen.epoch == fleet.position().epoch;
-        if !is_current || !self.validate(&entry, seen).await {
+        if !is_current || !conform(&mut entry) || !self.validate(&entry, seen).await {
             return None;
         }
         self.claim.known = id;
@@ -230,6 +233,8 @@ impl<'a> Claimant<'a> {
         true
     }
 }
+
+type Conform<'a> = &'a mut (dyn FnMut(&mut Entry) -> bool + Send);
 
 /// Turns the bytes that `Value::encode` wrote back into a value, if they are of the expected shape.
 pub(crate) type Decode = fn(&[u8]) -> Option<Box<dyn Value>>;

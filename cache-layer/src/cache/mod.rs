@@ -15,7 +15,7 @@ mod tag_use;
 mod twins;
 
 use std::fmt;
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 
 pub use self::builder::CacheBuilder;
 pub use self::builder::responses::ErrorCause;
@@ -33,6 +33,7 @@ pub(crate) use self::twins::Twin;
 use crate::core::Families;
 use crate::engine::Engine;
 use crate::modes::{ModeSettings, Modes};
+use crate::origin::{ActiveCall, StandIn};
 use crate::policy::Credentials;
 
 /// The layers of [`CacheBuilder::handler_layer`], around a service that calls a request's handler.
@@ -47,8 +48,16 @@ pub(crate) type HandlerService = tower::util::BoxCloneSyncService<
 ///
 /// Build one for the process and clone it freely; clones share everything. Background work ends at
 /// [`shutdown`](Self::shutdown), or when the last clone is dropped.
-#[derive(Clone)]
-pub struct Cache(Arc<Shared>);
+pub struct Cache(Arc<Shared>, Option<Weak<ActiveCall>>);
+
+/// A clone that is made inside a load reads values for that load, on whatever task.
+impl Clone for Cache {
+    #[inline]
+    fn clone(&self) -> Self {
+        let call = ActiveCall::current().filter(|call| call.is_in(&self.engine().limit));
+        Self(self.0.clone(), call.as_ref().map(Arc::downgrade).or_else(|| self.1.clone()))
+    }
+}
 
 struct Shared {
     engine: Arc<Engine>,
@@ -86,7 +95,7 @@ impl Cache {
     ) -> Self {
         let modes = Modes::attach(&engine, modes);
         engine.start();
-        Self(Arc::new(Shared {
+        let shared = Arc::new(Shared {
             engine,
             modes,
             notes: std::sync::OnceLock::new(),
@@ -99,7 +108,8 @@ impl Cache {
             tag_use: TagUse::default(),
             #[cfg(feature = "macros")]
             handler_service: std::sync::OnceLock::new(),
-        }))
+        });
+        Self(shared, None)
     }
 
     /// Stops background work, gives running loads up to the load timeout to finish, releases their
@@ -133,6 +143,13 @@ impl Cache {
             self.engine().observers.push(notes.clone());
             notes
         });
+    }
+
+    /// What to read values as, on a task that a running load may have spawned.
+    #[inline]
+    pub(crate) fn stand_in(&self) -> Option<StandIn> {
+        let cloned_in = self.1.as_ref().and_then(Weak::upgrade);
+        StandIn::of(cloned_in.map_or_else(|| self.engine().spawners.of_this_task(), |it| vec![it]))
     }
 
     #[inline]

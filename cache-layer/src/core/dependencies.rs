@@ -50,6 +50,16 @@ impl Dependencies {
         self.tag(self.families.clone().unwrap_or_default().entry_tags(names));
     }
 
+    /// Takes on what a part of the load has read.
+    pub(crate) fn inherit(&mut self, part: &Self) {
+        self.is_outdated |= part.is_outdated;
+        if !self.is_opted_out {
+            self.tag(part.tags.iter().copied());
+            part.expires_at.into_iter().for_each(|moment| self.expire_at(moment));
+            self.declined |= part.declined;
+        }
+    }
+
     pub(crate) fn with_tags(&self, own: &[Tag]) -> Vec<Tag> {
         self.tags.iter().chain(own).copied().collect()
     }

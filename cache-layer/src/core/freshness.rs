@@ -52,7 +52,7 @@ pub(crate) fn decide(
         let held = now - entry.loaded_at;
         // Never in the first half of a lifetime, or a slow load would be repeated without pause.
         let early = held >= left && is_early(entry, left, beta, draw);
-        early || (entry.is_due() && held >= SOFT_PURGE_PACE)
+        early || entry.is_due()
     } else {
         let tolerated = demand.stale_up_to.filter(|_| !life.never_stale).unwrap_or(0);
         if -left >= life.while_revalidating.max(tolerated) {
@@ -66,6 +66,12 @@ pub(crate) fn decide(
     } else {
         Decision::Serve
     }
+}
+
+/// How long the refresh of an entry must wait, if a soft purge has outdated it just after its load.
+pub(crate) fn pause_before_refresh(entry: &Entry, now: Millis) -> Option<Millis> {
+    let pause = (entry.loaded_at + SOFT_PURGE_PACE - now).min(entry.left(now));
+    (entry.is_due() && pause > 0).then_some(pause)
 }
 
 /// XFetch (Vattani, Chierichetti and Lowenstein, VLDB 2015): `now − δ·β·ln(U) ≥ expiry`.

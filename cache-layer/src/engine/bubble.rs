@@ -5,41 +5,29 @@
 
 use std::sync::Arc;
 
-use super::Engine;
-use super::loader::{Load, Rules};
+use super::load::Load;
 use crate::core::freshness::Demand;
-use crate::core::{Entry, Lifetimes, Millis, Tag};
-use crate::origin::{ActiveCall, Waiters};
+use crate::core::{Clock, Dependencies, Entry, Lifetimes, Millis, Tag};
+use crate::origin::ActiveCall;
 
 /// Nodes differ by a round trip in when they take an entry to expire.
 const EXPIRY_SLACK: Millis = 100;
 
 /// The load that a value is being read for.
-pub(crate) struct Dependent(Arc<ActiveCall>);
+pub(crate) struct Dependent(pub(super) Arc<ActiveCall>);
 
-impl Engine {
-    #[inline]
-    pub(crate) fn dependent(&self, rules: &Rules) -> Option<Dependent> {
-        let load = ActiveCall::current_load()?;
-        let takes = rules.bubbling && load.is_in(&self.limit) && !load.dependencies().is_opted_out;
-        takes.then_some(Dependent(load))
-    }
-
-    /// Tells the code inside a load what it needs to know before it reads a value.
-    pub(super) fn prepare_dependencies(&self, load: &Load, waiters: &Waiters) {
-        let mut dependencies = waiters.dependencies.lock();
-        dependencies.route = Some(load.route.name.clone());
-        dependencies.families = Some(self.purge_log.families.clone());
-        dependencies.replaces = load.seen.as_ref().map(Arc::downgrade).unwrap_or_default();
-        if !load.rules.bubbling {
-            dependencies.is_opted_out = true;
-        } else if let Some(old) = load.seen.as_ref().filter(|it| load.is_refresh() && !it.is_due())
-            && !old.life.is_pinned()
-        {
-            let now = self.clock.now();
-            let moment = Some(now + old.left(now).max(0) + EXPIRY_SLACK);
-            dependencies.must_outlast = dependencies.must_outlast.max(moment);
-        }
+/// Tells the code inside a load what it needs to know before it reads a value.
+pub(super) fn prepare(dependencies: &mut Dependencies, load: &Load, clock: Clock) {
+    dependencies.route = Some(load.route.name.clone());
+    dependencies.replaces = load.seen.as_ref().map(Arc::downgrade).unwrap_or_default();
+    if !load.rules.bubbling {
+        dependencies.is_opted_out = true;
+    } else if let Some(old) = load.seen.as_ref().filter(|it| load.is_refresh() && !it.is_due())
+        && !old.life.is_pinned()
+    {
+        let now = clock.now();
+        let moment = Some(now + old.left(now).max(0) + EXPIRY_SLACK);
+        dependencies.must_outlast = dependencies.must_outlast.max(moment);
     }
 }
 

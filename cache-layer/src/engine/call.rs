@@ -5,6 +5,7 @@
 
 use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use futures_util::FutureExt;
@@ -16,7 +17,7 @@ use tracing::Instrument;
 use super::cancel::on_cancel;
 use super::{Engine, Route};
 use crate::core::Failure;
-use crate::origin::{Admission, Call, CallResult, Priority};
+use crate::origin::{Admission, Call, CallResult, InterestGuard, Priority};
 
 /// How many load timeouts an abandoned call runs on for, or how long if there is no load timeout.
 const OVERRUN: u32 = 5;
@@ -39,10 +40,11 @@ impl Engine {
         let timeout = self.settings.load_timeout.map(|it| it.saturating_mul(patience.into()));
         let deadline = timeout.and_then(|timeout| began.checked_add(timeout));
         let is_load = admission.priority != Priority::Bypass;
-        let mut work = None;
+        let (mut work, call) = (None, admission.call.clone());
         let result = {
             let running = admission.scope(async { work.insert(start(deadline)).await });
-            let running = AssertUnwindSafe(running).catch_unwind();
+            let running = AssertUnwindSafe(self.spawners.watch(&call, running));
+            let running = running.catch_unwind();
             let mut running = std::pin::pin!(running.map(|caught| caught.or(Err(Failure::Panic))));
             let timed_out = async {
                 match deadline {
@@ -87,6 +89,13 @@ impl Engine {
         result
     }
 
+    pub(crate) fn count_load(&self, route: &Route, took: Duration, succeeded: bool) {
+        route.loads.fetch_add(1, Relaxed);
+        route.failed_loads.fetch_add((!succeeded).into(), Relaxed);
+        route.load_micros.fetch_add(took.as_micros() as u64, Relaxed);
+        self.observers.iter().for_each(|observer| observer.called(route, took));
+    }
+
     /// A read that bypasses the cache. It runs on its caller's task for as long as there is one.
     pub(crate) async fn read<T: Send + 'static>(
         self: &Arc<Self>,
@@ -96,7 +105,7 @@ impl Engine {
         is_success: fn(&T) -> bool,
     ) -> Result<T, Failure> {
         self.start();
-        let _waiting = call.waiters.join(call.parent.as_ref());
+        let _interest = InterestGuard::new(call.wanted.clone(), call.parent.as_ref());
         let admission = route.guard.admit(call).await.map_err(Failure::Shed)?;
         let (engine, route, call) = (self.clone(), route.clone(), admission.call.clone());
         let future =

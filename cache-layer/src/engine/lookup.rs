@@ -3,7 +3,8 @@
 use std::sync::Arc;
 
 use super::Engine;
-use super::loader::{Load, Rules};
+use super::bubble::Dependent;
+use super::load::{Load, Rules};
 use crate::core::freshness::{Decision, Demand, decide, may_fall_back};
 use crate::core::{Content, Entry, Millis, Outcome};
 use crate::origin::ActiveCall;
@@ -59,7 +60,7 @@ impl Engine {
 
     /// Whether the entry can be served with nothing more to do or say. If so, that is counted.
     #[inline(always)]
-    pub(crate) fn count_if_plain_hit(&self, entry: &Entry, rules: &Rules, now: Millis) -> bool {
+    pub(crate) fn count_if_fresh(&self, entry: &Entry, rules: &Rules, now: Millis) -> bool {
         let is_plain = self.decide(entry, rules, &Demand::default(), now) == Decision::Serve
             && entry.left(now) > 0
             && !entry.is_due();
@@ -76,19 +77,25 @@ impl Engine {
         }
     }
 
-    /// The entry that may stand in for a load that failed.
-    pub(crate) fn fallback(&self, load: &Load) -> Option<Arc<Entry>> {
-        self.fallback_within(load, None)
+    /// The load that a value under these rules is being read for, if it is to inherit from the value.
+    #[inline]
+    pub(crate) fn dependent(&self, rules: &Rules) -> Option<Dependent> {
+        let load = ActiveCall::current_load()?;
+        let takes = rules.bubbling && load.is_in(&self.limit) && !load.dependencies().is_opted_out;
+        takes.then_some(Dependent(load))
     }
 
-    /// The same for a caller who accepts one that is so stale, unless the origin forbids that.
-    pub(crate) fn fallback_within(&self, load: &Load, stale: Option<Millis>) -> Option<Arc<Entry>> {
+    /// Takes the entry that stands in for a load that failed. The caller may accept one that is so `stale`.
+    pub(crate) fn fallback(&self, load: &Load, stale: Option<Millis>) -> Option<Arc<Entry>> {
+        self.stand_in(load, stale).inspect(|entry| self.note_if_outdated(entry))
+    }
+
+    /// The same entry, for a caller who may not serve it.
+    pub(crate) fn stand_in(&self, load: &Load, stale: Option<Millis>) -> Option<Arc<Entry>> {
         let entry = self.store.get(load.key.bytes()).filter(|_| load.demand.behind.is_none())?;
         let now = self.clock.now();
         let is_accepted = !entry.life.never_stale && Some(-entry.left(now)) < stale;
-        (self.is_kept(&entry) && (is_accepted || may_fall_back(&entry, now)))
-            .then_some(entry)
-            .inspect(|entry| self.note_if_outdated(entry))
+        (self.is_kept(&entry) && (is_accepted || may_fall_back(&entry, now))).then_some(entry)
     }
 
     /// What is built from an entry that a soft purge has outdated is outdated too.

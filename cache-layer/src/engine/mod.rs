@@ -1,28 +1,26 @@
 //! The engine under every way in. It works on a key, a [`Loader`] and an opaque value, and knows no
 //! HTTP.
 //!
-//! A miss goes from `lookup` to `waiter`, which joins a flight. The flight's `leader` asks the fleet,
-//! makes its `call` to the origin, and hands the result to `commit`.
+//! A miss goes from `lookup` to a `waiter`, which joins a `flight`. The flight's `leader` claims the key
+//! from the backend, makes its `call` to the origin, and commits the result.
 
+mod ahead;
 mod bubble;
 mod call;
 mod cancel;
-mod catch_up;
-mod commit;
 mod context;
-mod direct;
+mod flight;
 mod leader;
+mod load;
 mod loader;
 mod lookup;
 mod observer;
 mod purge;
-mod refresh;
-mod revise;
 mod route;
 mod set;
-mod single_flight;
 mod sweep;
 mod tasks;
+mod unawaited;
 mod waiter;
 mod write;
 
@@ -32,19 +30,20 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 pub(crate) use self::context::TaskLocals;
-pub(crate) use self::direct::DirectLoad;
-pub(crate) use self::loader::{
-    Ahead, Load, LoadContext, LoadResult, LoadedEntry, Loader, Marker, NewEntry, Partial, Rules,
-};
+pub(crate) use self::flight::{LoadedEntry, Partial, Variant};
+pub(crate) use self::load::{Ahead, Load, Rules};
+pub(crate) use self::loader::{LoadContext, LoadResult, Loader, Marker, NewEntry};
 pub(crate) use self::observer::Observer;
 use self::observer::Observers;
 use self::route::Routes;
 pub(crate) use self::route::{OutcomeGuard, PerRoute, Route};
-use self::single_flight::Flights;
-pub(crate) use self::waiter::{Caller, Waiter};
+pub(crate) use self::set::set;
+pub(crate) use self::unawaited::DirectLoad;
+pub(crate) use self::waiter::{Caller, Event, Waiter};
+pub(crate) use self::write::write;
 use crate::backend::{Backend, BackendConfig, Fleet};
 use crate::core::{Clock, Millis};
-use crate::origin::{BreakerConfig, Limit, LimitConfig, Queue};
+use crate::origin::{BreakerConfig, Limit, LimitConfig, Queue, Spawners};
 use crate::purge::PurgeLog;
 use crate::store::Memory;
 
@@ -92,11 +91,12 @@ pub(crate) struct Engine {
     pub(crate) observers: Observers,
     pub(crate) tasks: tasks::Tasks,
     pub(crate) writes: write::Writes,
-    flights: Flights,
+    pub(crate) spawners: Spawners,
+    flights: flight::Flights,
     sets: set::Sets,
-    refresh_queue: refresh::RefreshQueue,
+    refresh_queue: ahead::RefreshQueue,
     /// The callers who could not check for purges.
-    behind: catch_up::Behind,
+    behind: purge::Behind,
     ids: AtomicU64,
 }
 
@@ -113,7 +113,7 @@ impl Engine {
             limit.set_share(0);
         }
         settings.task_locals.add(&crate::origin::OUTSIDE);
-        settings.task_locals.add(&catch_up::BEHIND);
+        settings.task_locals.add(&purge::BEHIND);
         let fleet = tier.map(|(remote, terms)| {
             Arc::new(Fleet::new(remote, terms, clock, purge_log.clone(), mix(settings.seed)))
         });
@@ -127,15 +127,25 @@ impl Engine {
             observers: Observers::default(),
             tasks: tasks::Tasks::default(),
             writes: write::Writes::default(),
-            flights: Flights::default(),
+            spawners: Spawners::default(),
+            flights: flight::Flights::default(),
             sets: set::Sets::default(),
-            refresh_queue: refresh::RefreshQueue::default(),
-            behind: catch_up::Behind::default(),
+            refresh_queue: ahead::RefreshQueue::default(),
+            behind: purge::Behind::default(),
             ids: mix(!settings.seed).into(),
             settings,
         });
         engine.purge_log.set_owner(Arc::<Self>::downgrade(&engine));
         engine
+    }
+
+    pub(crate) fn route(&self, name: &str) -> Arc<Route> {
+        self.routes.get_or_add(name, self.clock, &self.limit)
+    }
+
+    /// Whether a feature has taken the load's route out of use.
+    fn is_paused(&self, load: &Load) -> bool {
+        self.observers.iter().any(|observer| observer.pauses(load))
     }
 
     /// A random number that is not zero and that no other node will draw.

@@ -3,13 +3,11 @@
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Once, OnceLock};
-use std::time::Duration;
 
 use parking_lot::RwLock;
 
-use super::Engine;
-use crate::core::{Content, Entry, Outcome, thread_number};
-use crate::origin::{Guard, History};
+use crate::core::{Clock, Content, Entry, Outcome, thread_number};
+use crate::origin::{Guard, History, Limit};
 
 /// Further names share one route, which bounds memory and metric labels.
 const MAX_ROUTES: usize = 512;
@@ -143,21 +141,12 @@ impl Routes {
     pub(crate) fn iter(&self) -> impl Iterator<Item = &Arc<Route>> {
         self.by_id.iter().map_while(OnceLock::get)
     }
-}
 
-impl Engine {
-    pub(super) fn count_load(&self, route: &Route, took: Duration, succeeded: bool) {
-        route.loads.fetch_add(1, Relaxed);
-        route.failed_loads.fetch_add((!succeeded).into(), Relaxed);
-        route.load_micros.fetch_add(took.as_micros() as u64, Relaxed);
-        self.observers.iter().for_each(|observer| observer.called(route, took));
-    }
-
-    pub(crate) fn route(&self, name: &str) -> Arc<Route> {
-        if let Some(route) = self.routes.by_name.read().get(name) {
+    pub(super) fn get_or_add(&self, name: &str, clock: Clock, limit: &Arc<Limit>) -> Arc<Route> {
+        if let Some(route) = self.by_name.read().get(name) {
             return route.clone();
         }
-        let mut by_name = self.routes.by_name.write();
+        let mut by_name = self.by_name.write();
         let id = by_name.len();
         let name: Arc<str> =
             if id < MAX_ROUTES || by_name.contains_key(name) { name } else { OVERFLOW }.into();
@@ -167,9 +156,9 @@ impl Engine {
                 guard: Guard::new(
                     id as u16,
                     name.clone(),
-                    self.clock,
-                    self.routes.history.clone(),
-                    self.limit.clone(),
+                    clock,
+                    self.history.clone(),
+                    limit.clone(),
                 ),
                 name: name.clone(),
                 warned_of_credentials: Once::new(),
@@ -180,7 +169,7 @@ impl Engine {
                 expiry_waits: 0.into(),
                 outcomes: std::array::from_fn(|_| Stripe(std::array::from_fn(|_| 0.into()))),
             });
-            self.routes.by_id[id].get_or_init(|| route).clone()
+            self.by_id[id].get_or_init(|| route).clone()
         };
         by_name.entry(name.clone()).or_insert_with(add).clone()
     }

@@ -11,104 +11,89 @@ use foldhash::HashMap;
 use parking_lot::Mutex;
 use tokio::sync::oneshot;
 
-use super::commit::PurgeSnapshot;
-use super::single_flight::LeaderGuard;
-use super::{Engine, Load, LoadResult, NewEntry};
+use super::flight::{self, End, FlightGuard};
+use super::leader::{Leader, Snapshot};
+use super::{Engine, Load, NewEntry};
 use crate::core::{Key, Purge, PurgeSource, Tag};
 
 /// The keys that are being written, each with the set that is to follow.
-#[derive(Default)]
-pub(super) struct Sets(Mutex<HashMap<Key, Option<Set>>>);
+pub(super) type Sets = Mutex<HashMap<Key, Option<Set>>>;
 
-struct Set {
+pub(super) struct Set {
     load: Load,
     purge: Purge,
     new_entry: NewEntry,
     /// Set if the purge has been made.
-    snapshot: Option<PurgeSnapshot>,
+    snapshot: Option<Snapshot>,
     /// This call is the last. The others are those that it replaced.
-    calls: Vec<(LeaderGuard, oneshot::Sender<bool>)>,
+    calls: Vec<(FlightGuard, oneshot::Sender<bool>)>,
 }
 
-impl Engine {
-    /// Replaces the key's value everywhere, with no gap: from before `purge` ends the old value until
-    /// the new one is in place, this holds the flight and the lease, so readers wait and none loads.
-    /// Returns whether the second tier, if any, has heard.
-    pub(crate) async fn set(
-        self: &Arc<Self>,
-        mut load: Load,
-        purge: Purge,
-        mut new_entry: NewEntry,
-    ) -> bool {
-        self.start();
-        new_entry.tags.push(Tag::SET);
-        load.is_set = true;
-        let (key, (done, delivered)) = (load.key.clone(), oneshot::channel());
-        let writer = {
-            let mut sets = self.sets.0.lock();
-            let is_first = !sets.contains_key(&key);
-            let next = sets.entry(key.clone()).or_default();
-            let mut calls = next.take().map(|replaced| replaced.calls).unwrap_or_default();
-            calls.push((self.supersede(&key), done));
-            // With no tier to ask first, it takes its place among the purges at once.
-            let snapshot = self.fleet.is_none().then(|| {
-                self.purge(purge, PurgeSource::Set);
-                self.snapshot(self.next_id())
-            });
-            *next = Some(Set { load, purge, new_entry, snapshot, calls });
-            is_first.then(|| Writer { engine: self.clone(), key: Some(key) })
-        };
-        if let Some(mut writer) = writer {
-            self.tasks.work.spawn(async move {
-                while let Some(set) = writer.next() {
-                    writer.engine.apply_set(set).await;
-                }
-            });
-        }
-        delivered.await.unwrap_or(false)
-    }
-
-    /// Runs `insert`, unless that would replace a value that was set after `load` looked. The set's purge
-    /// does not see to that, since a load that was asked for before it may reach the origin after it.
-    pub(super) fn unless_set(&self, load: &Load, insert: impl FnOnce() -> bool) -> bool {
-        if !load.key.is_of_value() {
-            return insert();
-        }
-        let _no_set_between = self.sets.0.lock();
-        let is_newer = self.store.peek(load.key.bytes()).is_some_and(|it| {
-            it.id != load.seen_id() && it.tags.contains(&Tag::SET) && self.is_usable(&it)
+/// Replaces the key's value everywhere, with no gap: from before `purge` ends the old value until
+/// the new one is in place, this holds the flight and the lease, so readers wait and none loads.
+/// Returns whether the backend, if any, has heard.
+pub(crate) async fn set(
+    engine: &Arc<Engine>,
+    mut load: Load,
+    purge: Purge,
+    mut new_entry: NewEntry,
+) -> bool {
+    engine.start();
+    new_entry.tags.push(Tag::SET);
+    load.is_set = true;
+    let (key, (done, delivered)) = (load.key.clone(), oneshot::channel());
+    let writer = {
+        let mut sets = engine.sets.lock();
+        let is_first = !sets.contains_key(&key);
+        let next = sets.entry(key.clone()).or_default();
+        let mut calls = next.take().map(|replaced| replaced.calls).unwrap_or_default();
+        calls.push((flight::supersede(engine, &key), done));
+        // With no backend to ask first, it takes its place among the purges at once.
+        let snapshot = engine.fleet.is_none().then(|| {
+            engine.purge(purge, PurgeSource::Set);
+            Snapshot::take(engine, engine.next_id())
         });
-        (load.is_set || !is_newer) && insert()
+        *next = Some(Set { load, purge, new_entry, snapshot, calls });
+        is_first.then(|| Writer { engine: engine.clone(), key: Some(key) })
+    };
+    if let Some(mut writer) = writer {
+        engine.tasks.work.spawn(async move {
+            while let Some(set) = writer.next() {
+                apply(&writer.engine, set).await;
+            }
+        });
     }
+    delivered.await.unwrap_or(false)
+}
 
-    async fn apply_set(self: &Arc<Self>, set: Set) {
-        let Set { load, purge, new_entry, mut snapshot, calls } = set;
-        let (mut lease, mut delivered) = (None, true);
-        if let Some(fleet) = &self.fleet {
-            let id = self.next_id();
-            if !load.rules.is_local {
-                lease = fleet.seize(&load.key, id).await;
-            }
-            self.purge(purge, PurgeSource::Set);
-            delivered = self.catch_up().await;
-            // A caller who has left may have purged since, on any node, and the snapshot would hide that.
-            let is_awaited =
-                |_: &PurgeSnapshot| calls.last().is_some_and(|(_, done)| !done.is_closed());
-            snapshot = Some(self.snapshot(id)).filter(is_awaited);
+async fn apply(engine: &Arc<Engine>, set: Set) {
+    let Set { load, purge, new_entry, mut snapshot, calls } = set;
+    let (mut lease, mut delivered) = (None, true);
+    if let Some(fleet) = &engine.fleet {
+        let id = engine.next_id();
+        if !load.rules.is_local {
+            lease = fleet.seize(&load.key, id).await;
         }
-        let result = match snapshot {
-            Some(snapshot) => self.commit_value(&load, &mut None, new_entry, snapshot, lease).await,
-            None => {
-                if let Some(lease) = lease {
-                    lease.release(None).await;
-                }
-                LoadResult::Again
-            }
-        };
-        for (leader, done) in calls {
-            leader.finish(result.clone());
-            let _ = done.send(delivered);
+        engine.purge(purge, PurgeSource::Set);
+        delivered = engine.catch_up().await;
+        // A caller who has left may have purged since, on any node, and the snapshot would hide that.
+        let is_awaited = |_: &Snapshot| calls.last().is_some_and(|(_, done)| !done.is_closed());
+        snapshot = Some(Snapshot::take(engine, id)).filter(is_awaited);
+    }
+    let end = match snapshot {
+        Some(snapshot) => {
+            Leader::without_loader(engine, load).commit_entry(new_entry, snapshot, lease).await
         }
+        None => {
+            if let Some(lease) = lease {
+                lease.release(None).await;
+            }
+            End::Retry
+        }
+    };
+    for (guard, done) in calls {
+        guard.finish(end.clone());
+        let _ = done.send(delivered);
     }
 }
 
@@ -120,7 +105,7 @@ struct Writer {
 
 impl Writer {
     fn next(&mut self) -> Option<Set> {
-        let mut sets = self.engine.sets.0.lock();
+        let mut sets = self.engine.sets.lock();
         let Slot::Occupied(mut slot) = sets.entry(self.key.clone()?) else { return None };
         let set = slot.get_mut().take();
         if set.is_none() {
@@ -133,6 +118,6 @@ impl Writer {
 
 impl Drop for Writer {
     fn drop(&mut self) {
-        let _unwritten = self.key.take().map(|key| self.engine.sets.0.lock().remove(&key));
+        let _unwritten = self.key.take().map(|key| self.engine.sets.lock().remove(&key));
     }
 }

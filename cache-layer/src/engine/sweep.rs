@@ -1,5 +1,5 @@
-//! Checking every entry against the purge log before that forgets anything, and freeing those that can
-//! no longer be served, so that they do not wait to be evicted.
+//! The one pass over memory. It checks every entry against the purge log before that forgets anything,
+//! frees those that can no longer be served, and keeps pinned ones in the backend.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -22,36 +22,51 @@ const KEEP: Millis = 60 * SECOND;
 /// The same for an entry that the origin can renew without sending it again.
 const KEEP_TO_REVALIDATE: Millis = 3600 * SECOND;
 
-impl Engine {
-    /// Sweeps until the store is empty.
-    pub(super) async fn sweep(self: Arc<Self>) {
-        loop {
-            // A log that is filling up is swept for at once, with only a yield after each batch.
-            let is_wanted =
-                async |wait| timeout(wait, self.purge_log.sweep_wanted.notified()).await.is_ok();
-            let mut hurries = is_wanted(BETWEEN_SWEEPS).await;
-            let (head, mut now) = (self.purge_log.head(), self.clock.now());
-            for (index, (key, entry)) in self.store.iter().enumerate() {
-                if let Content::Varies(..) = entry.content {
-                    self.store.remove_if_no_variants(&key);
-                } else if !self.purge_log.keeps(&entry) || is_useless(&entry, now) {
-                    self.store.remove_entry(&key, &entry);
-                }
-                if index % BATCH == BATCH - 1 {
-                    if hurries {
-                        yield_now().await;
-                    } else if is_wanted(BETWEEN_BATCHES).await {
-                        // This sweep began too early for the purges that are new.
-                        self.purge_log.sweep_wanted.notify_one();
-                        hurries = true;
-                    }
-                    now = self.clock.now();
-                }
+const BETWEEN_RENEWALS: Millis = 3600 * SECOND;
+
+/// Sweeps until the store is empty.
+pub(super) async fn run(engine: Arc<Engine>) {
+    let Engine { store, purge_log, clock, .. } = &*engine;
+    let is_wanted = async |wait| timeout(wait, purge_log.sweep_wanted.notified()).await.is_ok();
+    let mut renewed_at = clock.now();
+    loop {
+        // A log that is filling up is swept for at once, with only a yield after each batch.
+        let mut hurries = is_wanted(BETWEEN_SWEEPS).await;
+        let (head, mut now, mut pinned) = (purge_log.head(), clock.now(), Vec::new());
+        let renews = engine.fleet.as_ref().filter(|_| now - renewed_at >= BETWEEN_RENEWALS);
+        for (index, (key, entry)) in store.iter().enumerate() {
+            let is_marker = matches!(entry.content, Content::Varies(..));
+            if renews.is_some() && entry.life.is_pinned() && (is_marker || purge_log.keeps(&entry))
+            {
+                pinned.push((key.clone(), entry.clone()));
             }
-            self.purge_log.swept(head);
-            if self.store.len() == 0 {
-                return;
+            if is_marker {
+                store.remove_if_no_variants(&key);
+            } else if !purge_log.keeps(&entry) || is_useless(&entry, now) {
+                store.remove_entry(&key, &entry);
             }
+            if index % BATCH == BATCH - 1 {
+                if hurries {
+                    yield_now().await;
+                } else if is_wanted(BETWEEN_BATCHES).await {
+                    // This sweep began too early for the purges that are new.
+                    purge_log.sweep_wanted.notify_one();
+                    hurries = true;
+                }
+                now = clock.now();
+            }
+        }
+        purge_log.swept(head);
+        if let Some(fleet) = renews.cloned() {
+            renewed_at = now;
+            engine.spawn_background(async move {
+                for (key, entry) in pinned {
+                    fleet.extend(&key, &entry).await;
+                }
+            });
+        }
+        if store.len() == 0 {
+            return;
         }
     }
 }

@@ -43,9 +43,23 @@ pub(crate) struct Tasks {
     closed: CancellationToken,
     /// Loads and writes, which a shutdown waits for.
     pub(super) work: TaskTracker,
-    pub(super) sweeper: Job,
+    pub(super) refresher: Job,
+    sweeper: Job,
     fleet: Job,
     services: Chain<(Job, Service)>,
+}
+
+impl Tasks {
+    /// Ends when a shutdown cuts loads short. A load that begins after that has nothing to wait for.
+    pub(super) fn abort_signal(&self) -> impl Future<Output = ()> {
+        let is_late = self.aborting.is_cancelled();
+        async move {
+            if is_late {
+                std::future::pending::<()>().await;
+            }
+            self.aborting.cancelled().await;
+        }
+    }
 }
 
 impl Engine {
@@ -80,6 +94,10 @@ impl Engine {
         F: Future<Output = ()> + Send + 'static,
     {
         self.run_job(job, || self.until_stopping(work(self.clone())));
+    }
+
+    pub(super) fn keep_sweeping(self: &Arc<Self>) {
+        self.keep_running(&self.tasks.sweeper, super::sweep::run);
     }
 
     fn run_job<F>(self: &Arc<Self>, job: &Job, work: impl FnOnce() -> F)

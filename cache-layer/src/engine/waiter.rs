@@ -1,297 +1,260 @@
-//! Waiting for loads: the one loop that responses, values and batches of values all go through.
+//! One caller's wait for one key.
+//!
+//! The caller asks for the [next](Waiter::next) event until one answers it. Each load is a task of its
+//! own, so a caller who leaves cancels none that has begun.
 
+use std::any::Any;
 use std::sync::Arc;
 use std::time::Duration;
 
 use tokio::time::{Instant, sleep_until};
 
 use super::Engine;
-use super::loader::{Load, LoadResult, LoadedEntry, Loader, Marker, Partial};
-use super::single_flight::Flight;
-use crate::core::duration;
-use crate::core::freshness::{Decision, Demand, may_fall_back};
-use crate::core::{Content, Entry, Failure, Key, Outcome, VaryNames};
-use crate::origin::{ActiveCall, Waiters, Waiting};
+use super::flight::{self, End, Flight, LoadedEntry, Partial};
+use super::leader::Leader;
+use super::load::Load;
+use super::loader::Loader;
+use crate::core::freshness::{Decision, Demand};
+use crate::core::{Content, Entry, Failure, Outcome, VaryNames, duration};
+use crate::origin::{ActiveCall, InterestGuard, Wanted};
 
 /// After this many flights that were of no use to it, a caller loads alone.
 const MAX_FLIGHTS: usize = 4;
 /// How often a caller who has a fallback looks whether the route's calls hang.
 const HANG_CHECK: Duration = Duration::from_millis(250);
 
-/// What the loop needs from whoever waits.
-pub(crate) trait Caller {
-    /// A loader for the waiter with this index.
-    fn loader(&mut self, index: usize, load: &Load) -> Box<dyn Loader>;
+/// Whoever waits.
+pub(crate) trait Caller: Send {
+    fn loader(&mut self, load: &Load) -> Box<dyn Loader>;
 
     fn accepts(&self, entry: &Entry) -> bool;
-
-    /// The key of the caller's own variant, if its values can vary.
-    fn variant(&self, _: &VaryNames) -> Option<Key> {
-        None
-    }
-
-    /// Whether the caller takes a load that cannot be shared back, to ask the origin in its own way.
-    fn takes_back(&self, _why: Outcome, _: &Load) -> bool {
-        false
-    }
-
-    /// Whether the first failure may be due to whoever began that load, so that another is worth it.
-    fn retries(&self, _: &Failure, _: &Load) -> bool {
-        false
-    }
-
-    /// Whether the caller can read a result while it arrives.
-    fn streams(&self) -> bool {
-        false
-    }
-
-    /// Offers it one. Returns whether that has [answered](Self::is_answered) it.
-    fn stream(&mut self, _: &Partial, _leads: bool, _: &Load) -> bool {
-        false
-    }
-
-    /// Whether a load has answered the caller directly.
-    fn is_answered(&self) -> bool {
-        false
-    }
-
-    /// What the flights of one round share, if they are a batch.
-    fn batch(&mut self) -> Option<Arc<Waiters>> {
-        None
-    }
-
-    /// Every waiter of this round has joined a flight.
-    fn end_round(&mut self) {}
 }
 
-/// One caller's wait for one key.
-pub(crate) struct Waiter {
+/// What a caller is told. If it asks for the next event, the wait goes on.
+pub(crate) enum Event {
+    /// If it is of a flight, it may be another variant, or one that the caller does not accept.
+    Entry(LoadedEntry),
+    Failed(Failure),
+    /// The key's values vary, so the caller should change its key to that of its own variant.
+    Varies(VaryNames),
+    /// The key's results cannot be shared. The caller may ask the origin in its own way, or else will
+    /// load alone.
+    Unshareable(Outcome),
+    /// The flight had nothing for this caller.
+    Retry,
+    /// What the loader left for the caller who began the flight, which goes on.
+    Own(Box<dyn Any + Send>),
+    /// The result of the flight, which goes on, can be read while it arrives.
+    Arriving {
+        partial: Arc<Partial>,
+        leads: bool,
+    },
+}
+
+pub(crate) struct Waiter<'e> {
+    engine: &'e Arc<Engine>,
     pub(crate) load: Load,
-    /// `Again` for as long as the wait goes on.
-    pub(crate) result: LoadResult,
-    /// Why the key's loads cannot be shared, if that is known.
-    unshareable: Option<Outcome>,
+    /// The caller can read a result while it arrives.
+    pub(crate) streams: bool,
+    /// How many flights it has tried to join.
+    pub(crate) rounds: usize,
     /// Where the purge log stood when the caller came. Later purges do not send it round again.
     came: u64,
-    joined: Option<Joined>,
+    soft_deadline: Option<Instant>,
+    state: State,
+}
+
+enum State {
+    /// In no flight. It may know why the last one's result could not be shared.
+    Apart(Option<Outcome>),
+    /// The caller has been told that, and has asked to go on.
+    Insisting(Outcome),
+    Joined(Joined),
 }
 
 struct Joined {
     flight: Arc<Flight>,
-    came: u64,
     leads: bool,
-    _waiting: Waiting,
+    has_seen_partial: bool,
+    /// It may give up on the flight for an old entry.
+    may_leave: bool,
+    _interest: InterestGuard,
 }
 
-impl Waiter {
-    pub(crate) fn new(load: Load) -> Self {
-        Self { load, result: LoadResult::Again, unshareable: None, came: 0, joined: None }
+impl<'e> Waiter<'e> {
+    pub(crate) fn new(engine: &'e Arc<Engine>, load: Load) -> Self {
+        let soft_deadline = load.rules.soft_timeout.map(|it| Instant::now() + duration(it.into()));
+        let (came, state) = (engine.purge_log.head(), State::Apart(None));
+        Self { engine, load, streams: false, rounds: 0, came, soft_deadline, state }
     }
-}
 
-impl Engine {
-    /// Waits until each waiter has an entry or a failure, or has been [taken back](Caller::takes_back).
-    /// Each load is a task of its own, so a caller who leaves cancels none that has begun.
-    pub(crate) async fn wait(self: &Arc<Self>, caller: &mut impl Caller, waiters: &mut [Waiter]) {
-        let goes_on = |waiter: &Waiter| matches!(waiter.result, LoadResult::Again);
-        let soft_timeout = waiters.first().and_then(|waiter| waiter.load.rules.soft_timeout);
-        let deadline = soft_timeout.map(|wait| Instant::now() + Duration::from_millis(wait.into()));
-        let mut round = 0;
-        while waiters.iter().any(goes_on) && (round == 0 || !caller.is_answered()) {
-            round += 1;
-            for (index, waiter) in waiters.iter_mut().enumerate().filter(|(_, it)| goes_on(it)) {
-                waiter.result = self.begin_round(caller, index, waiter, round);
-            }
-            caller.end_round();
-            for waiter in waiters.iter_mut() {
-                let Some(joined) = waiter.joined.take() else { continue };
-                if !joined.flight.result.initialized() {
-                    let early = self.before_result(caller, &waiter.load, &joined, deadline).await;
-                    if let Some(result) = early {
-                        waiter.result = result;
-                        continue;
-                    }
+    /// Joins the key's flight or begins one, unless there is an event without one.
+    pub(crate) fn join(&mut self, caller: &mut dyn Caller) -> Option<Event> {
+        match self.state {
+            State::Joined(_) => return None,
+            State::Apart(unshareable) => {
+                (self.rounds, self.state) = (self.rounds + 1, State::Apart(None));
+                if let Some(found) = (self.rounds > 1).then(|| self.look_again(caller)).flatten() {
+                    return Some(Event::Entry(found));
                 }
-                let result = joined.flight.result.wait().await.clone();
-                waiter.result = self.end_round(caller, waiter, &joined, result, round);
+                let marked = || self.engine.hit_for_miss(&self.load, self.load.seen.as_ref()?);
+                if let Some(why) = unshareable.or_else(marked) {
+                    self.state = State::Insisting(why);
+                    return Some(Event::Unshareable(why));
+                }
             }
+            // A value that is too large to store can still be streamed to those who wait on this node.
+            State::Insisting(Outcome::TooLarge) if self.streams => self.load.rules.is_local = true,
+            State::Insisting(_) => self.load.alone = true,
         }
+        self.load.alone |= self.rounds > MAX_FLIGHTS || !self.load.rules.single_flight;
+        self.enter_flight(caller)
     }
 
-    /// Waits for the flight's result, unless the caller can leave sooner: with a result that is still
-    /// arriving, or with the old entry at its soft timeout.
-    async fn before_result(
-        &self,
-        caller: &mut impl Caller,
-        load: &Load,
-        joined: &Joined,
-        deadline: Option<Instant>,
-    ) -> Option<LoadResult> {
-        let (flight, mut streams) = (&joined.flight, caller.streams());
-        let mut may_leave = load.demand == Demand::default() && load.seen.is_some();
+    /// The flight before may have stored what the caller needs.
+    fn look_again(&mut self, caller: &mut dyn Caller) -> Option<LoadedEntry> {
+        let (engine, load, head) = (self.engine, &mut self.load, self.engine.purge_log.head());
+        // A marker sends a caller on to its variant, which the next flight will find.
+        let is_marker = |entry: &Entry| matches!(entry.content, Content::Varies(..));
+        load.seen = engine.store.get(load.key.bytes()).filter(|entry| !is_marker(entry));
+        let entry = load.seen.clone().filter(|entry| caller.accepts(entry))?;
+        match engine.decide(&entry, &load.rules, &load.demand, engine.clock.now()) {
+            Decision::Serve => {}
+            Decision::Refresh => engine.refresh(load.clone(), |load| caller.loader(load)),
+            Decision::FallBack | Decision::Load => return None,
+        }
+        engine.note_if_outdated(&entry);
+        Some(LoadedEntry::new(entry, Outcome::Coalesced, head))
+    }
+
+    fn enter_flight(&mut self, caller: &mut dyn Caller) -> Option<Event> {
+        let (engine, load, parent) = (self.engine, &self.load, ActiveCall::current());
+        let is_cycle =
+            || parent.as_ref().is_some_and(|it| it.would_deadlock(&load.key, &engine.limit));
+        if is_cycle() {
+            return Some(Event::Failed(Failure::Cycle));
+        }
+        let (flight, guard) = flight::join(engine, load);
+        let _interest = InterestGuard::new(flight.clone(), parent.as_ref());
+        let leads = guard.is_some();
+        if let Some(guard) = guard {
+            let load = Load { parent, ..load.clone() };
+            let loader = caller.loader(&load);
+            Leader::spawn(guard, load, loader, engine.settings.task_locals.capture());
+        } else if is_cycle() {
+            // Two loaders have joined each other's flights at the same moment.
+            return Some(Event::Failed(Failure::Cycle));
+        }
+        let may_leave = load.demand == Demand::default() && load.seen.is_some();
+        self.state =
+            State::Joined(Joined { flight, leads, has_seen_partial: false, may_leave, _interest });
+        None
+    }
+
+    pub(crate) async fn next(&mut self, caller: &mut dyn Caller) -> Event {
+        if let Some(event) = self.join(caller) {
+            return event;
+        }
+        let State::Joined(Joined { flight, .. }) = &self.state else { return Event::Retry };
+        let flight = flight.clone();
         loop {
-            let out_of_patience =
-                async move { Box::pin(self.patience(load, may_leave.then_some(deadline)?)).await };
+            let changed = flight.changed.notified();
+            if let Some(event) = self.news() {
+                return event;
+            }
+            if !matches!(self.state, State::Joined(Joined { may_leave: true, .. })) {
+                changed.await;
+                continue;
+            }
             tokio::select! {
                 biased;
-                _ = flight.result.wait() => return None,
-                _ = flight.partial.wait(), if streams => {
-                    if self.offer_partial(caller, load, joined) {
-                        return Some(LoadResult::Again);
-                    }
-                    streams = false;
-                }
-                Some(()) = out_of_patience => {
-                    if let Some(old) = self.fallback(load).filter(|old| caller.accepts(old)) {
-                        flight.kept.get_or_init(|| flight.waiters.join(None));
-                        let old = LoadedEntry::new(old, Outcome::SoftTimeout, joined.came);
-                        return Some(LoadResult::Entry(old));
-                    }
-                    may_leave = false;
+                () = changed => {}
+                () = Box::pin(self.patience()) => if let Some(old) = self.leave(caller) {
+                    return Event::Entry(old);
                 }
             }
         }
     }
 
-    /// Ends when a caller should take the old entry in place of waiting on: at its soft timeout, once
-    /// the route's calls hang, or halfway to the load timeout. `None` if there is no such entry.
-    async fn patience(&self, load: &Load, soft_deadline: Option<Instant>) -> Option<()> {
-        let usual = duration(self.fallback_for(load)?.cost.into());
-        let longest = self.settings.load_timeout.map(|timeout| (timeout / 2).max(2 * usual));
-        let halfway = longest.and_then(|longest| Instant::now().checked_add(longest));
-        let deadline = soft_deadline.or(halfway);
-        while !load.route.guard.is_hung() && deadline.is_none_or(|it| Instant::now() < it) {
+    /// What has happened in the flight that the caller has yet to be told.
+    fn news(&mut self) -> Option<Event> {
+        let State::Joined(joined) = &mut self.state else { return Some(Event::Retry) };
+        let (leads, ticket) = (joined.leads, joined.flight.ticket);
+        let mut progress = joined.flight.progress.lock();
+        if let Some(own) = progress.own.take_if(|_| leads) {
+            return Some(Event::Own(own));
+        }
+        let is_worth_reading = match progress.end {
+            None => self.streams,
+            // It could not be stored, but it can still be read.
+            Some(End::Unshareable(_) | End::Retry) => self.streams || leads,
+            Some(_) => false,
+        };
+        if let Some(partial) = progress.partial.as_ref().filter(|_| is_worth_reading)
+            && !std::mem::replace(&mut joined.has_seen_partial, true)
+        {
+            let may_share = !partial.exclusive
+                && ticket >= self.load.demand.behind
+                && partial.revision >= self.load.rules.revision
+                // It may have data whose tags it has yet to pass up, so any purge at all counts.
+                && partial.since >= self.came;
+            if leads || may_share {
+                return Some(Event::Arriving { partial: partial.clone(), leads });
+            }
+        }
+        let end = progress.end.clone()?;
+        drop(progress);
+        self.state = State::Apart(None);
+        Some(match end {
+            // The caller may have missed a purge that came after the flight began.
+            End::Entry(_) if ticket < self.load.demand.behind => Event::Retry,
+            End::Entry(loaded) => self.judge(loaded, leads),
+            End::Failed(failure) => Event::Failed(failure),
+            End::Varies(names) => Event::Varies(names),
+            End::Unshareable(why) if self.load.exempt_from != Some(why) => self.retry_knowing(why),
+            End::Unshareable(_) | End::Retry => Event::Retry,
+        })
+    }
+
+    fn judge(&mut self, mut loaded: LoadedEntry, leads: bool) -> Event {
+        if !leads && loaded.outcome == Outcome::Loaded {
+            loaded.outcome = Outcome::Coalesced;
+        }
+        if self.engine.purge_log.purged_between(&loaded.entry.tags, loaded.since, self.came) {
+            return Event::Retry;
+        }
+        if loaded.entry.life.exclusive && loaded.outcome != Outcome::Loaded {
+            return self.retry_knowing(Outcome::NoLifetime);
+        }
+        self.engine.note_if_outdated(&loaded.entry);
+        Event::Entry(loaded)
+    }
+
+    fn retry_knowing(&mut self, unshareable: Outcome) -> Event {
+        self.state = State::Apart(Some(unshareable));
+        Event::Retry
+    }
+
+    /// Ends when the caller should take the old entry in place of waiting on: at its soft timeout, once
+    /// the route's calls hang, or halfway to the load timeout.
+    async fn patience(&self) {
+        let Some(old) = self.engine.stand_in(&self.load, None) else { return };
+        let usual = duration(old.cost.into());
+        let longest = self.engine.settings.load_timeout.map(|timeout| (timeout / 2).max(2 * usual));
+        let deadline = self.soft_deadline.or_else(|| Instant::now().checked_add(longest?));
+        while !self.load.route.guard.is_hung() && deadline.is_none_or(|it| Instant::now() < it) {
             let next_look = Instant::now() + HANG_CHECK;
             sleep_until(deadline.map_or(next_look, |deadline| deadline.min(next_look))).await;
         }
-        Some(())
     }
 
-    fn fallback_for(&self, load: &Load) -> Option<Arc<Entry>> {
-        let entry = self.store.peek(load.key.bytes())?;
-        (self.is_kept(&entry) && may_fall_back(&entry, self.clock.now())).then_some(entry)
-    }
-
-    /// Returns whether the caller has taken the flight's partial result.
-    fn offer_partial(&self, caller: &mut impl Caller, load: &Load, joined: &Joined) -> bool {
-        let Some(partial) = joined.flight.partial.get() else { return false };
-        let is_own_variant =
-            |(names, key): &(_, Key)| caller.variant(names).is_none_or(|own| own == *key);
-        // The body may have data whose tags it has yet to pass up, so any purge at all counts.
-        let may_be_purged = partial.since < joined.came;
-        let may_share = || {
-            caller.streams()
-                && !partial.exclusive
-                && joined.flight.ticket >= load.demand.behind
-                && partial.revision >= load.rules.revision
-                && partial.variant.as_ref().is_none_or(is_own_variant)
-                && !may_be_purged
-        };
-        (joined.leads || may_share()) && caller.stream(partial, joined.leads, load)
-    }
-
-    /// Joins or begins a flight, unless there is a result without one.
-    fn begin_round(
-        self: &Arc<Self>,
-        caller: &mut impl Caller,
-        index: usize,
-        waiter: &mut Waiter,
-        round: usize,
-    ) -> LoadResult {
-        let (load, head) = (&mut waiter.load, self.purge_log.head());
-        if round == 1 {
-            waiter.came = head;
-        } else {
-            load.seen = self.store.get(load.key.bytes());
-            if let Some(entry) = load.seen.clone().filter(|entry| caller.accepts(entry))
-                && let decision @ (Decision::Serve | Decision::Refresh) =
-                    self.decide(&entry, &load.rules, &load.demand, self.clock.now())
-            {
-                if decision == Decision::Refresh {
-                    self.refresh(load.clone(), caller.batch(), |load| caller.loader(index, load));
-                }
-                self.note_if_outdated(&entry);
-                return LoadResult::Entry(LoadedEntry::new(entry, Outcome::Coalesced, head));
-            }
-            // The marker sends a caller on to its variant, which the next flight will find.
-            load.seen.take_if(|entry| matches!(entry.content, Content::Varies(..)));
-        }
-
-        let marked = load.seen.as_ref().and_then(|entry| self.hit_for_miss(load, entry));
-        let unshareable = waiter.unshareable.take().or(marked);
-        if let Some(why) = unshareable.filter(|&why| caller.takes_back(why, load)) {
-            return LoadResult::Unshareable(why, Marker::None);
-        }
-        // A value that is too large to store can still be streamed to those who wait on this node.
-        let is_streamed = unshareable == Some(Outcome::TooLarge) && caller.streams();
-        load.rules.is_local |= is_streamed;
-        load.alone |= (unshareable.is_some() && !is_streamed) || round > MAX_FLIGHTS;
-
-        let parent = ActiveCall::current();
-        let is_cycle = |key| parent.as_ref().is_some_and(|it| it.would_deadlock(key, &self.limit));
-        let mut load = load.clone();
-        if is_cycle(&waiter.load.key) {
-            return LoadResult::Failed(Failure::Cycle);
-        }
-        let (flight, leader) = self.join(&mut load, caller.batch());
-        let (_waiting, leads) = (flight.waiters.join(parent.as_ref()), leader.is_some());
-        if let Some(leader) = leader {
-            load.parent = parent;
-            let loader = caller.loader(index, &load);
-            self.spawn(leader, load, loader, self.settings.task_locals.capture());
-        } else if is_cycle(&waiter.load.key) {
-            // Two loaders have joined each other's flights at the same moment.
-            return LoadResult::Failed(Failure::Cycle);
-        }
-        waiter.joined = Some(Joined { flight, came: waiter.came, leads, _waiting });
-        LoadResult::Again
-    }
-
-    /// What a flight's result means for one of its waiters.
-    fn end_round(
-        &self,
-        caller: &mut impl Caller,
-        waiter: &mut Waiter,
-        joined: &Joined,
-        result: LoadResult,
-        round: usize,
-    ) -> LoadResult {
-        let load = &mut waiter.load;
-        match result {
-            LoadResult::Entry(mut loaded) => {
-                if !joined.leads && loaded.outcome == Outcome::Loaded {
-                    loaded.outcome = Outcome::Coalesced;
-                }
-                let other_variant = (loaded.variant.as_ref())
-                    .and_then(|(names, theirs)| caller.variant(names).filter(|own| own != theirs));
-                if self.purge_log.purged_between(&loaded.entry.tags, loaded.since, joined.came)
-                    || joined.flight.ticket < load.demand.behind
-                {
-                    // It was purged before this caller came, or may have been.
-                } else if loaded.entry.life.exclusive && loaded.outcome != Outcome::Loaded {
-                    waiter.unshareable = Some(Outcome::NoLifetime);
-                } else if let Some(key) = other_variant {
-                    load.key = key;
-                } else if caller.accepts(&loaded.entry) {
-                    self.note_if_outdated(&loaded.entry);
-                    return LoadResult::Entry(loaded);
-                }
-            }
-            LoadResult::Failed(failure) if round > 1 || !caller.retries(&failure, load) => {
-                return LoadResult::Failed(failure);
-            }
-            LoadResult::Varies(names) => match caller.variant(&names) {
-                Some(key) => load.key = key,
-                None => load.alone = true,
-            },
-            // It could not be stored, but it can still be read.
-            LoadResult::Unshareable(..) | LoadResult::Again
-                if self.offer_partial(caller, load, joined) => {}
-            LoadResult::Unshareable(why, _) if load.exempt_from != Some(why) => {
-                waiter.unshareable = Some(why);
-            }
-            LoadResult::Failed(_) | LoadResult::Unshareable(..) | LoadResult::Again => {}
-        }
-        LoadResult::Again
+    /// Leaves the flight with the old entry, if there is one. The load goes on.
+    fn leave(&mut self, caller: &dyn Caller) -> Option<LoadedEntry> {
+        let State::Joined(joined) = &mut self.state else { return None };
+        joined.may_leave = false;
+        let old = self.engine.fallback(&self.load, None).filter(|old| caller.accepts(old))?;
+        joined.flight.interest().keep();
+        self.state = State::Apart(None);
+        Some(LoadedEntry::new(old, Outcome::SoftTimeout, self.came))
     }
 }

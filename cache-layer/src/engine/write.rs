@@ -51,53 +51,50 @@ impl Writes {
     }
 }
 
-impl Engine {
-    /// Runs `write`, which ends with its own purges, on the caller's task. If the caller drops it, it
-    /// moves to a task of its own.
-    ///
-    /// `purge` is called whenever the write may have committed without saying so: when it loses its
-    /// caller, panics, or is cancelled.
-    pub(crate) async fn write<T: Send + 'static>(
-        self: &Arc<Self>,
-        write: impl Future<Output = T> + Send + 'static,
-        purge: impl Fn() + Send + 'static,
-    ) -> T {
-        let (runtime, span) = (Handle::try_current(), Span::current());
-        let context = self.settings.task_locals.capture();
-        // A disk store learns from this, at its next start, that a crash interrupted a write.
-        let count = |engine: &Engine, change| {
-            engine.fleet.iter().for_each(|fleet| fleet.count_writes(change))
-        };
-        count(self, 1);
-        let number = self.writes.begin();
-        let running = scopeguard::guard(self.clone(), move |engine| {
-            engine.writes.running.lock().1.remove(&number);
-            count(&engine, -1);
-        });
+/// Runs `write`, which ends with its own purges, on the caller's task. If the caller drops it, it
+/// moves to a task of its own.
+///
+/// `purge` is called whenever the write may have committed without saying so: when it loses its
+/// caller, panics, or is cancelled.
+pub(crate) async fn write<T: Send + 'static>(
+    engine: &Arc<Engine>,
+    write: impl Future<Output = T> + Send + 'static,
+    purge: impl Fn() + Send + 'static,
+) -> T {
+    let (runtime, span) = (Handle::try_current(), Span::current());
+    let context = engine.settings.task_locals.capture();
+    // A disk store learns from this, at its next start, that a crash interrupted a write.
+    let count =
+        |engine: &Engine, change| engine.fleet.iter().for_each(|fleet| fleet.count_writes(change));
+    count(engine, 1);
+    let number = engine.writes.begin();
+    let running = scopeguard::guard(engine.clone(), move |engine| {
+        engine.writes.running.lock().1.remove(&number);
+        count(&engine, -1);
+    });
 
-        let detach = move |left: Option<_>| {
-            purge();
-            let (Some(left), Ok(runtime)) = (left, runtime) else { return };
-            let Ok(permit) = running.writes.detached.clone().try_acquire_owned() else {
-                return tracing::warn!(parent: &span, "too many writes have lost their callers; {RISK}");
-            };
-            let (tasks, aborting) = (running.tasks.work.clone(), running.tasks.aborting.clone());
-            let write = on_cancel(left, move |left| {
-                purge();
-                drop((left, running, permit));
-            });
-            let task = async move {
-                tokio::select! {
-                    biased;
-                    _ = write => {}
-                    () = tokio::time::sleep(TIMEOUT) => {
-                        tracing::warn!("a write is still running {TIMEOUT:?} after its caller left; {RISK}");
-                    }
-                    () = aborting.cancelled() => tracing::warn!("a write is still running at shutdown; {RISK}"),
-                }
-            };
-            tasks.spawn_on(context.scope(task).instrument(span), &runtime);
+    let detach = move |left: Option<_>| {
+        purge();
+        let (Some(left), Ok(runtime)) = (left, runtime) else { return };
+        let Ok(permit) = running.writes.detached.clone().try_acquire_owned() else {
+            return tracing::warn!(parent: &span, "too many writes have lost their callers; {RISK}");
         };
-        on_cancel(Box::pin(write), detach).await
-    }
+        let (tasks, aborting) = (running.tasks.work.clone(), running.tasks.aborting.clone());
+        let write = on_cancel(left, move |left| {
+            purge();
+            drop((left, running, permit));
+        });
+        let task = async move {
+            tokio::select! {
+                biased;
+                _ = write => {}
+                () = tokio::time::sleep(TIMEOUT) => {
+                    tracing::warn!("a write is still running {TIMEOUT:?} after its caller left; {RISK}");
+                }
+                () = aborting.cancelled() => tracing::warn!("a write is still running at shutdown; {RISK}"),
+            }
+        };
+        tasks.spawn_on(context.scope(task).instrument(span), &runtime);
+    };
+    on_cancel(Box::pin(write), detach).await
 }

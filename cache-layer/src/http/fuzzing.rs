@@ -136,7 +136,7 @@ fn check_storing(status: StatusCode, response: &HeaderMap) {
     let groups = groups::names(response, groups::GROUPS);
     assert!(groups.iter().map(|name| name.len() + 2).sum::<usize>() <= length);
 
-    let stored = CachedResponse::new(status, response.clone(), Vec::new(), "body".into());
+    let stored = CachedResponse::new(status, &mut response.clone(), Vec::new(), "body".into());
     let own = [header::CONTENT_LENGTH, header::AGE, header::CACHE_STATUS];
     for name in stored.head().headers.keys().filter(|&name| !own.contains(name)) {
         let mut listed = fields::members(response, header::CONNECTION);
@@ -157,12 +157,12 @@ fn check_url(uri: Uri, headers: HeaderMap, response: &HeaderMap) {
     (request.uri, request.headers) = (uri.clone(), headers);
     let address = Address::of(&request);
     if let Some(there) = response.get(header::LOCATION).and_then(|there| address.resolve(there)) {
-        assert_eq!(there.group_tags("")[0], address.group_tags("")[0], "a purge left its host");
+        assert_eq!(there.group_tag(""), address.group_tag(""), "a purge left its host");
     }
 
     let sorting = Policy::http().sort_query();
     target::tidy(&mut request, &sorting.spec().keying);
-    assert_eq!(Address::of(&request).tags(), address.tags(), "sorting hid {uri} from a purge");
+    assert_eq!(Address::of(&request).tag(), address.tag(), "sorting hid {uri} from a purge");
 
     let thinning = sorting.ignore_query("u*");
     target::tidy(&mut request, &thinning.spec().keying);

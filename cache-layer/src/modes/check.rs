@@ -12,7 +12,7 @@ use tracing::Instrument;
 use super::state::{Modes, RouteState};
 use crate::core::{Entry, KeyBuf, Tag};
 use crate::engine::{Engine, Load};
-use crate::origin::{ActiveCall, Call, Priority};
+use crate::origin::{ActiveCall, Call, Interest, Priority};
 
 /// The most checks that are under way at once.
 const MAX_PENDING: usize = 8192;
@@ -121,13 +121,13 @@ impl Check {
         let key = KeyBuf::default().finish(0);
         if modes.settings.every_hit {
             // The hit that waits for this may hold the last permit.
-            let call = ActiveCall::unguarded(&engine.limit, key, None, Arc::default());
+            let call = ActiveCall::unguarded(&engine.limit, key, None, Arc::<Interest>::default());
             return AssertUnwindSafe(call.scope(asking)).catch_unwind().await.ok()?;
         }
         if load.route.guard.is_open() || engine.limit.usage().queued > 0 {
             return None;
         }
-        let call = engine.call_for(load, vec![key], Arc::default());
+        let call = load.call(&engine.settings, vec![key], Arc::<Interest>::default());
         let call = Call { priority: Priority::Background, breaker: None, client: 0, ..call };
         let admission = load.route.guard.admit(call).await.ok()?;
         engine.call_origin(&load.route, admission, 1, |_| asking, Option::is_some).await.ok()?

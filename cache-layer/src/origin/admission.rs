@@ -11,7 +11,7 @@ use super::breaker::{Breaker, BreakerConfig, Role};
 use super::history::{History, KeyState};
 use super::limit::{Limit, Permit};
 use super::permits::{Priority, Rank};
-use super::reentry::{ActiveCall, Held, Waiters};
+use super::reentry::{ActiveCall, Held, Interest, Wanted};
 use super::round::CallResult;
 use crate::core::{Clock, Entry, Key, Millis, Shed};
 
@@ -47,7 +47,7 @@ pub(crate) struct Call {
     /// What it loads, so that asking for one of these from within is an error and not a hang.
     pub(crate) keys: Vec<Key>,
     pub(crate) parent: Option<Arc<ActiveCall>>,
-    pub(crate) waiters: Arc<Waiters>,
+    pub(crate) wanted: Arc<dyn Wanted>,
 }
 
 impl Guard {
@@ -104,7 +104,7 @@ impl Guard {
     }
 
     pub(crate) async fn admit(self: &Arc<Self>, call: Call) -> Result<Admission, Shed> {
-        let Call { priority, keys, parent, waiters, .. } = call;
+        let Call { priority, keys, parent, wanted, .. } = call;
         let resource = call.resource.wrapping_add(self.route.into());
         let client = (call.client != 0).then(|| call.client.wrapping_add(self.route.into()));
         // A load is for everyone, but what a bypassed read gets may depend on who asks.
@@ -134,8 +134,12 @@ impl Guard {
         let is_known = self.history.state(resource, call.is_stored) == KeyState::Worked;
         let arrived = now();
         let (held, own, queued) = {
-            let mut turn =
-                std::pin::pin!(maybe_done(self.queue(&limit, priority, is_known, &waiters)));
+            let mut turn = std::pin::pin!(maybe_done(self.queue(
+                &limit,
+                priority,
+                is_known,
+                wanted.interest()
+            )));
             let queued = futures_util::poll!(&mut turn).is_pending();
             (&mut turn).await;
             let turn = turn.take_output().unwrap_or(Err(Shed::Abandoned));
@@ -159,7 +163,7 @@ impl Guard {
             permit: Arc::downgrade(&held),
             keys,
             parent,
-            waiters,
+            wanted,
             ceded: Default::default(),
             number: Default::default(),
         });
@@ -217,20 +221,20 @@ impl Guard {
         limit: &Arc<Limit>,
         mut priority: Priority,
         is_known: bool,
-        waiters: &Waiters,
+        interest: &Interest,
     ) -> Result<(Arc<dyn Send + Sync>, Weak<Permit>), Shed> {
         loop {
             let is_background = priority == Priority::Background;
             tokio::select! {
                 biased;
-                loan = waiters.borrow(limit) => return Ok((loan, Weak::new())),
+                loan = interest.borrow(limit) => return Ok((loan, Weak::new())),
                 // A refresh that a caller has come to wait for is a miss, and queues as one.
-                () = waiters.until_empty(false), if is_background => priority = Priority::Miss,
+                () = interest.until_empty(false), if is_background => priority = Priority::Miss,
                 permit = limit.acquire(self.route, Rank::new(priority, is_known)) => {
                     let permit = Arc::new(permit?);
                     return Ok((permit.clone(), Arc::downgrade(&permit)));
                 }
-                () = waiters.until_empty(true), if !is_background => return Err(Shed::Abandoned),
+                () = interest.until_empty(true), if !is_background => return Err(Shed::Abandoned),
             }
         }
     }

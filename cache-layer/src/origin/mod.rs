@@ -10,6 +10,7 @@ mod reentry;
 mod round;
 #[allow(dead_code)]
 mod running;
+mod spawned;
 
 #[cfg(feature = "metrics")]
 pub(crate) use self::adaptive::Reason;
@@ -18,6 +19,7 @@ pub(crate) use self::breaker::BreakerConfig;
 pub(crate) use self::history::History;
 pub(crate) use self::limit::{Limit, Queue};
 pub(crate) use self::permits::{LimitConfig, Priority};
-pub(crate) use self::reentry::{ActiveCall, Waiters, Waiting};
+pub(crate) use self::reentry::{ActiveCall, Interest, InterestGuard, Wanted};
 pub(crate) use self::round::CallResult;
 pub(crate) use self::running::OUTSIDE;
+pub(crate) use self::spawned::{Spawners, StandIn};

@@ -35,7 +35,7 @@ pub(crate) struct ActiveCall {
     pub(super) keys: Vec<Key>,
     /// The call inside which this one began.
     pub(super) parent: Option<Arc<ActiveCall>>,
-    pub(super) waiters: Arc<Waiters>,
+    pub(super) wanted: Arc<dyn Wanted>,
     pub(super) ceded: SetOnce<()>,
     /// Its place in [`RUNNING`].
     pub(crate) number: OnceLock<u64>,
@@ -47,7 +47,7 @@ impl ActiveCall {
         cache: &Arc<Limit>,
         key: Key,
         parent: Option<Arc<Self>>,
-        waiters: Arc<Waiters>,
+        wanted: Arc<dyn Wanted>,
     ) -> Arc<Self> {
         Arc::new(Self {
             cache: cache.clone(),
@@ -56,7 +56,7 @@ impl ActiveCall {
             permit: parent.as_ref().map_or_else(Weak::new, |parent| parent.permit.clone()),
             keys: vec![key],
             parent,
-            waiters,
+            wanted,
             ceded: SetOnce::new(),
             number: OnceLock::new(),
         })
@@ -71,12 +71,17 @@ impl ActiveCall {
     /// The nearest call whose result may be stored. A bypassed read is a part of the load around it.
     #[inline]
     pub(crate) fn current_load() -> Option<Arc<Self>> {
-        let mut calls = std::iter::successors(Self::current(), |call| call.parent.clone());
+        Self::current()?.nearest_load()
+    }
+
+    #[inline]
+    pub(super) fn nearest_load(self: Arc<Self>) -> Option<Arc<Self>> {
+        let mut calls = std::iter::successors(Some(self), |call| call.parent.clone());
         calls.find(|call| !call.keys.is_empty())
     }
 
     pub(crate) fn dependencies(&self) -> MutexGuard<'_, Dependencies> {
-        self.waiters.dependencies.lock()
+        self.wanted.interest().dependencies.lock()
     }
 
     /// Whether it belongs to the cache that has this limit.
@@ -107,7 +112,7 @@ impl ActiveCall {
     }
 
     pub(crate) fn is_unwanted(&self) -> bool {
-        self.waiters.is_empty()
+        self.wanted.interest().is_empty()
     }
 
     /// A load is [running](RUNNING) for as long as the first work that it is given.
@@ -132,7 +137,7 @@ impl ActiveCall {
             if call.is_in(cache) && call.keys.contains(key) {
                 return true;
             }
-            for waiter in call.waiters.calls() {
+            for waiter in call.wanted.interest().calls() {
                 if !blocked.iter().any(|known| Arc::ptr_eq(known, &waiter)) {
                     blocked.push(waiter);
                 }
@@ -143,9 +148,20 @@ impl ActiveCall {
     }
 }
 
+/// Something whose result callers wait for.
+pub(crate) trait Wanted: Send + Sync {
+    fn interest(&self) -> &Interest;
+}
+
+impl Wanted for Interest {
+    fn interest(&self) -> &Interest {
+        self
+    }
+}
+
 /// Who is waiting for one call.
 #[derive(Default)]
-pub(crate) struct Waiters {
+pub(crate) struct Interest {
     state: Mutex<State>,
     changed: Notify,
     /// Those of the result that they wait for.
@@ -160,21 +176,33 @@ struct State {
 }
 
 /// Counts as a waiter until it is dropped.
-pub(crate) struct Waiting {
-    waiters: Arc<Waiters>,
+pub(crate) struct InterestGuard {
+    wanted: Arc<dyn Wanted>,
     call: Option<Weak<ActiveCall>>,
 }
 
-impl Waiters {
-    pub(crate) fn join(self: &Arc<Self>, call: Option<&Arc<ActiveCall>>) -> Waiting {
+impl InterestGuard {
+    /// `call` is the waiter, if that is a call to the origin itself.
+    pub(crate) fn new(wanted: Arc<dyn Wanted>, call: Option<&Arc<ActiveCall>>) -> Self {
         let call = call.map(Arc::downgrade);
+        wanted.interest().add(call.clone());
+        Self { wanted, call }
+    }
+}
+
+impl Interest {
+    /// Counts a waiter who never leaves, so that the call is not dropped as unwanted.
+    pub(crate) fn keep(&self) {
+        self.add(None);
+    }
+
+    fn add(&self, call: Option<Weak<ActiveCall>>) {
         let mut state = self.state.lock();
         state.count += 1;
-        state.calls.extend(call.clone());
         if state.count == 1 || call.is_some() {
             self.changed.notify_waiters();
         }
-        Waiting { waiters: self.clone(), call }
+        state.calls.extend(call);
     }
 
     pub(crate) fn is_empty(&self) -> bool {
@@ -218,9 +246,9 @@ impl Waiters {
     }
 }
 
-impl Drop for Waiting {
+impl Drop for InterestGuard {
     fn drop(&mut self) {
-        let mut state = self.waiters.state.lock();
+        let mut state = self.wanted.interest().state.lock();
         state.count -= 1;
         if let Some(call) = &self.call
             && let Some(index) = state.calls.iter().rposition(|known| known.ptr_eq(call))
@@ -228,7 +256,7 @@ impl Drop for Waiting {
             state.calls.swap_remove(index);
         }
         if state.count == 0 {
-            self.waiters.changed.notify_waiters();
+            self.wanted.interest().changed.notify_waiters();
         }
     }
 }

@@ -350,8 +350,9 @@ impl Policy {
     /// - A value that its loader [declined](crate::Caching::never) to store keeps the page from being
     ///   stored. One that its policy does not keep passes only its tags.
     /// - A page that depends on more than 65,536 tags is not stored, and that is logged.
-    /// - Nothing passes from one [`Cache`](crate::Cache) to another, from a response, or across
-    ///   `tokio::spawn` without [`in_current_load`](crate::in_current_load).
+    /// - A value that is read on a task which the load has spawned passes up too.
+    /// - Nothing passes from one [`Cache`](crate::Cache) to another, from a response, or from a worker
+    ///   that was running before the load, unless that uses [`in_current_load`](crate::in_current_load).
     pub fn bubbling(self, on: bool) -> Self {
         self.edit(|spec| spec.rules.bubbling = on)
     }

@@ -234,18 +234,12 @@ impl Memory {
         }
     }
 
-    /// The pinned entries that `keep` accepts. The others are removed.
-    pub(crate) fn pinned(&self, keep: impl Fn(&Entry) -> bool) -> Vec<(Key, Arc<Entry>)> {
-        let mut keys: Vec<Key> = self.hooks.0.pins.lock().keys.keys().cloned().collect();
-        keys.sort_by(|a, b| a.bytes().cmp(b.bytes()));
-        let kept = |key: Key| match self.peek(key.bytes())? {
-            entry if keep(&entry) => Some((key, entry)),
-            entry => {
-                self.remove_entry(&key, &entry);
-                None
-            }
-        };
-        keys.into_iter().filter_map(kept).collect()
+    #[cfg(feature = "toml")]
+    pub(crate) fn remove_pinned(&self, picks: impl Fn(&Entry) -> bool) {
+        let keys = Vec::from_iter(self.hooks.0.pins.lock().keys.keys().cloned());
+        for key in keys {
+            self.peek(key.bytes()).filter(|it| picks(it)).inspect(|it| self.remove_entry(&key, it));
+        }
     }
 
     /// Every entry, with its hits counted in full.

@@ -18,15 +18,13 @@ use tracing::Instrument;
 
 use super::codec::{self, Format, IsSame, Storable};
 use super::loader::ValueLoader;
-use super::lookup::ValueLookup;
+use super::lookup::{Settled, ValueLookup, settle};
 use super::modes::{self, Passing};
 use super::{current_load, terms};
 use crate::backend::Decode;
 use crate::core::{Entry, Failure, Key, KeyBuf, Millis, Shed};
-use crate::engine::{
-    Caller, Engine, Load, LoadContext, LoadResult, Loader, NewEntry, OutcomeGuard, Waiter,
-};
-use crate::origin::{Call, Waiters};
+use crate::engine::{Caller, Engine, Load, LoadContext, LoadResult, Loader, OutcomeGuard, Waiter};
+use crate::origin::{Call, Interest};
 use crate::policy::Policy;
 use crate::{Cache, LoadError};
 
@@ -95,6 +93,10 @@ impl Cache {
         F: FnOnce(Vec<K>) -> Fut + Clone + Send + 'static,
         Fut: Future<Output = Result<Found<K, T>, E>> + Send + 'static,
     {
+        if let Some(stand_in) = self.stand_in() {
+            return Box::pin(stand_in.run(self.values(ids, key_of, policy, tags, is_same, loader)))
+                .await;
+        }
         let (engine, is_behind) = (self.engine(), self.is_behind(policy).await);
         let format = &Format::serialized(self, is_same);
         let new_batch = |loader| Batch {
@@ -103,7 +105,8 @@ impl Cache {
             policy,
             loader,
             ids: Vec::new(),
-            waiters: None,
+            turn: 0,
+            interest: None,
             sender: None,
         };
         let (mut missing, mut refreshed) = (new_batch(loader.clone()), new_batch(loader));
@@ -115,10 +118,10 @@ impl Cache {
             own_tags.extend(lookup.own_tag());
             match lookup.by_loader::<F>(policy.spec()) {
                 ValueLookup::Hit(value) => values.extend(value.map(|value| (id, value))),
-                ValueLookup::Refresh(value, load) => {
-                    let index = refreshed.ids.len();
+                ValueLookup::Refresh(value, mut load) => {
+                    refreshed.enlist(refreshed.ids.len(), &mut load);
                     refreshed.ids.push(id.clone());
-                    engine.refresh(*load, refreshed.batch(), |load| refreshed.loader(index, load));
+                    engine.refresh(*load, |load| refreshed.loader(load));
                     values.extend(value.map(|value| (id, value)));
                 }
                 ValueLookup::Verify(value, load) => {
@@ -130,19 +133,17 @@ impl Cache {
                 ValueLookup::Miss(load) => {
                     recorders.push(OutcomeGuard::of_miss(&load.route, load.seen.as_deref()));
                     missing.ids.push(id);
-                    waiters.push(Waiter::new(*load));
+                    waiters.push(Waiter::new(engine, *load));
                 }
             }
         }
         drop(refreshed);
         let unread = self.unread(policy, own_tags, tags);
-        engine.wait(&mut missing, &mut waiters).await;
+        let settled = missing.wait(&mut waiters).await;
 
         // Each id is counted, even after one has failed.
-        let results = waiters
-            .iter()
-            .zip(&mut recorders)
-            .map(|(waiter, it)| self.value_of(waiter, policy, it));
+        let results = (waiters.iter().zip(settled).zip(&mut recorders))
+            .map(|((waiter, result), it)| self.value_of(&waiter.load, &result, policy, it));
         let results: Vec<Result<Option<T>, _>> = results.collect();
         for (id, value) in missing.ids.into_iter().zip(results) {
             values.extend(value?.map(|value| (id, value)));
@@ -224,9 +225,43 @@ struct Batch<'a, K, T, F> {
     policy: &'a Policy,
     loader: F,
     ids: Vec<K>,
+    /// Which of them is being asked for.
+    turn: usize,
     /// These two are of the round that is beginning.
-    waiters: Option<Arc<Waiters>>,
+    interest: Option<Arc<Interest>>,
     sender: Option<Sender<K, T>>,
+}
+
+impl<K, T, F> Batch<'_, K, T, F>
+where
+    Self: Caller,
+{
+    fn enlist(&mut self, turn: usize, load: &mut Load) {
+        self.turn = turn;
+        load.batch = Some(self.interest.get_or_insert_default().clone());
+    }
+
+    /// In each round, all who still wait join their flights before any flight is awaited.
+    async fn wait(&mut self, waiters: &mut [Waiter<'_>]) -> Vec<Settled> {
+        let mut results = vec![None; waiters.len()];
+        while results.iter().any(Option::is_none) {
+            for (turn, (waiter, result)) in waiters.iter_mut().zip(&mut results).enumerate() {
+                self.enlist(turn, &mut waiter.load);
+                while result.is_none()
+                    && let Some(event) = waiter.join(self)
+                {
+                    *result = settle(event, self);
+                }
+            }
+            (self.interest, self.sender) = (None, None);
+            for (waiter, result) in waiters.iter_mut().zip(&mut results) {
+                if result.is_none() {
+                    *result = settle(waiter.next(self).await, self);
+                }
+            }
+        }
+        results.into_iter().flatten().collect()
+    }
 }
 
 impl<K, T, E, F, Fut> Caller for Batch<'_, K, T, F>
@@ -237,16 +272,13 @@ where
     F: FnOnce(Vec<K>) -> Fut + Clone + Send + 'static,
     Fut: Future<Output = Result<Found<K, T>, E>> + Send + 'static,
 {
-    fn loader(&mut self, index: usize, load: &Load) -> Box<dyn Loader> {
+    fn loader(&mut self, load: &Load) -> Box<dyn Loader> {
         if self.sender.is_none() {
-            let call = self.cache.engine().call_for(
-                load,
-                Vec::new(),
-                self.waiters.get_or_insert_default().clone(),
-            );
+            let interest = self.interest.get_or_insert_default().clone();
+            let call = load.call(&self.cache.engine().settings, Vec::new(), interest);
             self.sender = Some(spawn_load(self.cache.engine(), load, call, self.loader.clone()));
         }
-        let (id, loader) = (self.ids[index].clone(), self.loader.clone());
+        let (id, loader) = (self.ids[self.turn].clone(), self.loader.clone());
         let batch = self.sender.clone().map(|sender| (sender, id.clone(), load.key.clone()));
         let alone = alone(self.format, load, self.policy, id, loader);
         Box::new(Member { batch, alone })
@@ -254,14 +286,6 @@ where
 
     fn accepts(&self, entry: &Entry) -> bool {
         terms::accepts::<Option<T>>(entry, self.policy.spec())
-    }
-
-    fn batch(&mut self) -> Option<Arc<Waiters>> {
-        Some(self.waiters.get_or_insert_default().clone())
-    }
-
-    fn end_round(&mut self) {
-        (self.waiters, self.sender) = (None, None);
     }
 }
 
@@ -348,7 +372,7 @@ impl<K: Send + 'static, T: Storable, F: 'static> Loader for Member<K, T, F>
 where
     ValueLoader<Option<T>, F>: Loader,
 {
-    fn load(&mut self, context: LoadContext) -> BoxFuture<'static, LoadResult<NewEntry>> {
+    fn load(&mut self, context: LoadContext) -> BoxFuture<'static, LoadResult> {
         let Some((sender, id, key)) = self.batch.take() else { return self.alone.load(context) };
         let (reply, result) = oneshot::channel();
         let _ = sender.send(BatchItem { id, key, reply });

@@ -5,10 +5,9 @@ use crate::origin::ActiveCall;
 
 /// Keeps `future` a part of the load that is running now, for when it moves to another task.
 ///
-/// A cached handler or a loader knows the code that it runs by its task, and `tokio::spawn` begins a
-/// new one. Without this, a value that is read there [passes nothing up](crate::Policy::bubbling),
-/// [`Caching::apply`](crate::Caching::apply) does nothing, and a load that begins there cannot borrow
-/// its caller's permit. `join!` and `FuturesUnordered` stay on the task, and need nothing.
+/// The cache finds out by itself which load has spawned a task that reads a value. This is for the
+/// rest: a future that is handed to a worker which was already running, and a call of
+/// [`Caching::apply`](crate::Caching::apply) on another task.
 ///
 /// ```
 /// # async fn read_price() -> u32 { 499 }

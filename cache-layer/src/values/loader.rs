@@ -6,7 +6,7 @@ use super::codec::{self, Format, Shareable};
 use super::{current_load, terms};
 use crate::backend::Decode;
 use crate::core::{Entry, Tag};
-use crate::engine::{Caller, Load, LoadContext, LoadResult, Loader, NewEntry};
+use crate::engine::{Caller, Load, LoadContext, LoadResult, Loader};
 use crate::policy::Policy;
 
 #[derive(Clone)]
@@ -32,7 +32,7 @@ where
     F: FnOnce() -> Fut + Clone + Send + 'static,
     Fut: Future<Output = Result<T, E>> + Send + 'static,
 {
-    fn load(&mut self, _: LoadContext) -> BoxFuture<'static, LoadResult<NewEntry>> {
+    fn load(&mut self, _: LoadContext) -> BoxFuture<'static, LoadResult> {
         let Self { tag, policy, format, loader, .. } = self.clone();
         let load = loader();
         Box::pin(async move {
@@ -59,11 +59,11 @@ where
     }
 }
 
-impl<T: Shareable, F: Clone> Caller for ValueLoader<T, F>
+impl<T: Shareable, F: Clone + Send> Caller for ValueLoader<T, F>
 where
     Self: Loader,
 {
-    fn loader(&mut self, _: usize, _: &Load) -> Box<dyn Loader> {
+    fn loader(&mut self, _: &Load) -> Box<dyn Loader> {
         Box::new(self.clone())
     }
 

@@ -12,8 +12,10 @@ use super::loader::ValueLoader;
 use super::modes::{self, Passing};
 use super::{LoadError, terms};
 use crate::core::freshness::{Decision, Demand};
-use crate::core::{Content, Entry, Key, KeyBuf, Lifetimes, Millis, Mode, Outcome, Purge, Tag};
-use crate::engine::{Caller, Load, LoadResult, Loader, OutcomeGuard, Waiter};
+use crate::core::{
+    Content, Entry, Failure, Key, KeyBuf, Lifetimes, Millis, Mode, Outcome, Purge, Tag,
+};
+use crate::engine::{Caller, Event, Load, LoadedEntry, Loader, OutcomeGuard, Waiter};
 use crate::policy::{Policy, Spec, hash};
 use crate::{Cache, Reach};
 
@@ -26,6 +28,18 @@ pub(super) enum ValueLookup<T> {
     Miss(Box<Load>),
     /// Its route is not on.
     Pass(Box<Passing>),
+}
+
+/// What the wait for a value ends with.
+pub(super) type Settled = Result<LoadedEntry, Failure>;
+
+/// `None` if the wait goes on.
+pub(super) fn settle(event: Event, caller: &impl Caller) -> Option<Settled> {
+    match event {
+        Event::Entry(loaded) if caller.accepts(&loaded.entry) => Some(Ok(loaded)),
+        Event::Failed(failure) => Some(Err(failure)),
+        _ => None,
+    }
 }
 
 impl<T> ValueLookup<T> {
@@ -68,6 +82,9 @@ impl Cache {
         E: Send + Sync + 'static,
         ValueLoader<T, F>: Caller + Loader,
     {
+        if let Some(stand_in) = self.stand_in() {
+            return Box::pin(stand_in.run(self.value(key, policy, tags, loader))).await;
+        }
         let is_behind = self.is_behind(policy).await;
         let lookup = match self.look_up(&mut key(), policy, is_behind) {
             ValueLookup::Hit(value) => return Ok(value),
@@ -87,6 +104,9 @@ impl Cache {
         policy: &Policy,
         format: impl FnOnce() -> Format<T>,
     ) -> Option<T> {
+        if let Some(stand_in) = self.stand_in() {
+            return Box::pin(stand_in.run(self.stored(key, policy, format))).await;
+        }
         let is_behind = self.is_behind(policy).await;
         let lookup = self.look_up(&mut codec::key(key), policy, is_behind);
         self.or_stored(lookup, policy, format).await
@@ -189,7 +209,7 @@ impl Cache {
         let load = match lookup {
             ValueLookup::Hit(value) => return Ok(value),
             ValueLookup::Refresh(value, load) => {
-                self.engine().refresh(*load, None, |load| Box::new(loader(load)));
+                self.engine().refresh(*load, |load| Box::new(loader(load)));
                 return Ok(value);
             }
             ValueLookup::Verify(value, load) => {
@@ -211,9 +231,12 @@ impl Cache {
         let mut recorder = OutcomeGuard::of_miss(&load.route, load.seen.as_deref());
         let mut caller = loader(&load);
         let waiting = Box::pin(async move {
-            let mut waiters = [Waiter::new(*load)];
-            self.engine().wait(&mut caller, &mut waiters).await;
-            self.value_of(&waiters[0], policy, &mut recorder)
+            let mut waiter = Waiter::new(self.engine(), *load);
+            loop {
+                if let Some(result) = settle(waiter.next(&mut caller).await, &caller) {
+                    return self.value_of(&waiter.load, &result, policy, &mut recorder);
+                }
+            }
         });
         waiting.await
     }
@@ -239,7 +262,7 @@ impl Cache {
         load.demand.fresh_for = None;
         let (format, is_lasting) = (format(), load.key.is_lasting());
         let conform = |entry: &mut Entry| format.conform(entry, policy.spec(), is_lasting);
-        let entry = Box::pin(self.engine().find(&mut load, format.decode, conform)).await;
+        let entry = Box::pin(self.engine().find(&load, format.decode, conform)).await;
         let value = entry.as_deref().and_then(|entry| self.read(&load, entry));
         match value {
             Some(_) => load.route.count(Outcome::SecondTier),
@@ -267,7 +290,7 @@ impl Cache {
         let load = self.load_of(&buffer, policy, self.engine().store.peek(buffer.bytes()));
         self.warn_of_another_type::<T>(&load);
         let new_entry = format.new_entry(value, tag, policy.spec(), None);
-        Reach::of(self.engine().set(load, Purge::hard(tag), new_entry).await)
+        Reach::of(crate::engine::set(self.engine(), load, Purge::hard(tag), new_entry).await)
     }
 
     fn load_of(&self, key: &KeyBuf, policy: &Policy, seen: Option<Arc<Entry>>) -> Load {
@@ -298,25 +321,22 @@ impl Cache {
     /// The value that a wait ended with, or a stale one in place of a failure.
     pub(super) fn value_of<T: Shareable, E: Send + Sync + 'static>(
         &self,
-        waiter: &Waiter,
+        load: &Load,
+        result: &Settled,
         policy: &Policy,
         recorder: &mut OutcomeGuard,
     ) -> Result<T, LoadError<E>> {
-        let load = &waiter.load;
-        let (outcome, result) = match &waiter.result {
-            LoadResult::Entry(loaded) => {
-                (loaded.outcome, self.read(load, &loaded.entry).ok_or(LoadError::Remote))
-            }
-            LoadResult::Failed(failure) => {
+        let (outcome, result) = match result {
+            Ok(loaded) => (loaded.outcome, self.read(load, &loaded.entry).ok_or(LoadError::Remote)),
+            Err(failure) => {
                 let now = self.engine().clock.now();
                 let is_allowed = |it: &Arc<Entry>| terms::may_fall_back(it, policy.spec(), now);
-                let stale = self.engine().fallback(load).filter(is_allowed);
+                let stale = self.engine().fallback(load, None).filter(is_allowed);
                 match stale.and_then(|it| self.read(load, &it)) {
                     Some(stale) => (Outcome::StaleIfError, Ok(stale)),
                     None => (failure.outcome(), Err(LoadError::of(failure.clone()))),
                 }
             }
-            _ => unreachable!("a value's wait is never taken back"),
         };
         recorder.set(Some(outcome));
         result

@@ -52,9 +52,6 @@ impl Cache {
     ///
     /// # Limits
     ///
-    /// - A loader that awaits another through `tokio::spawn` lends its permit only with
-    ///   [`in_current_load`](crate::in_current_load). Without it, if the limit is full, an adaptive one
-    ///   lets the inner load run after a second, and a fixed one sheds it.
     /// - Loaders that wait for each other get [`LoadError::Cycle`] on one node, and time out across
     ///   nodes.
     /// - Keys that begin with `cache-layer:` are reserved.

@@ -72,6 +72,23 @@ async fn a_purge_of_format_1_is_obeyed() {
     assert_eq!(price(&node(&redis, &Origin::default()), 0).await, 0);
 }
 
+/// The first release tagged a URL as it was spelt, so its entries may lack the tag that a purge names.
+#[tokio::test]
+async fn an_entry_without_its_urls_normal_tag_is_served_and_still_purged() {
+    for purged in ["/café".to_owned(), format!("http://{}/caf%c3%a9", crate::rig::HOST)] {
+        let (redis, origin) = (Redis::start(), Origin::default());
+        node(&redis, &origin).get("/caf%C3%A9").await;
+        put(&redis, &redis.keys("*:entry")[0], RESPONSE);
+        let reader = node(&redis, &origin);
+        assert_eq!(reader.get("/caf%C3%A9").await.header("x-shop"), "open");
+
+        let written = origin.write();
+        reader.cache.invalidate_uri(&purged.parse().unwrap()).await;
+        assert_eq!(node(&redis, &origin).get("/caf%C3%A9").await.body, written, "in Redis");
+        assert_eq!(reader.get("/caf%C3%A9").await.body, written, "in memory");
+    }
+}
+
 /// Without the checksum, and the load's duration at `DURATION`, which vary from run to run.
 fn steady(data: &[u8]) -> String {
     const DURATION: usize = 15;

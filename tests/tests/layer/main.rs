@@ -25,6 +25,7 @@ mod shop;
 mod single_flight;
 mod slow_readers;
 mod soft_timeout;
+mod spawned;
 mod spellings;
 mod streaming;
 mod templates;

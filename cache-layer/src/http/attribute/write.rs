@@ -75,7 +75,7 @@ impl Plan {
             self.purge(Purging::take(response.extensions_mut()), created(status)).await;
             response
         };
-        engine.write(write, move || drop(early.purge(Purging::new(), None))).await
+        crate::engine::write(&engine, write, move || drop(early.purge(Purging::new(), None))).await
     }
 
     fn purge(&self, returned: Purging, more: Option<Tag>) -> impl Future<Output = ()> + use<> {

@@ -4,7 +4,9 @@ use http::StatusCode;
 
 use super::origin_request::OriginRequest;
 use crate::core::{Content, Entry, Lifetimes, Tag};
+use crate::http::request::address::Address;
 use crate::http::response::cached::CachedResponse;
+use crate::http::rules::groups;
 use crate::policy::Template;
 
 /// Carried by a response that outlives its policy's TTL because its handler said so. Nothing purges it.
@@ -30,6 +32,9 @@ impl OriginRequest {
         if !stored.router.map_or(self.trusts_unmarked, |mark| mark == self.router) {
             return false;
         }
+        let stored_router = stored.router;
+        let groups =
+            stored_router.map_or_else(|| groups::of_response(&stored.original()), |_| Vec::new());
         // Only the handler can fill these, so any tag of the right form will do.
         let was_applied =
             |it: &Template| is_filled(it, &stored.tags) || entry.tags.contains(&unfilled(it));
@@ -48,9 +53,24 @@ impl OriginRequest {
                 value.shorten(&entry.life);
             }
         }
+        if stored_router.is_none() {
+            self.add_address_tags(entry, &groups);
+        }
         let named = self.tags.names.as_ref().unwrap_or(&spec.tags).iter();
         let ids = self.tags.ids.iter().map(|(_, id)| *id);
         named.map(|name| Tag::named(name)).chain(ids).all(|tag| entry.tags.contains(&tag))
+    }
+
+    /// A response of the first release has its URL's tags only as that was spelt, and a purge names the
+    /// normal form.
+    fn add_address_tags(&self, entry: &mut Entry, groups: &[String]) {
+        let address = Address::of(&self.head);
+        let of_groups = groups.iter().map(|group| address.group_tag(group));
+        let missing = address.entry_tags().into_iter().chain(of_groups);
+        let missing = missing.filter(|tag| !entry.tags.contains(tag));
+        let mut tags = Vec::from_iter(entry.tags.iter().copied().chain(missing));
+        tags.sort_unstable();
+        entry.tags = tags.into();
     }
 
     /// What a new response must carry for [`conform`](Self::conform) to leave its life as it is.

@@ -1,6 +1,5 @@
 //! One call to the origin, and what its response turns out to be good for.
 
-use std::marker::PhantomData;
 use std::mem::take;
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
@@ -11,17 +10,15 @@ use futures_util::future::BoxFuture;
 use http::header::{CONTENT_LENGTH, LAST_MODIFIED};
 use http::response::Parts;
 use http::{HeaderMap, Method, Response, StatusCode};
-use parking_lot::Mutex;
-use tokio::sync::oneshot;
 use tokio::time::{Instant, timeout_at};
 
 use super::collect::Collector;
-use super::origin::Origin;
+use super::origin::AnyError;
 use super::origin_request::{Labels, OriginRequest};
 use super::partial::{self, PartialResponse};
 use crate::backend::Decode;
 use crate::core::{Entry, Failure, Lifetimes, Millis, Outcome, SECOND};
-use crate::engine::{LoadContext, LoadResult, Loader, Marker, NewEntry, Partial};
+use crate::engine::{LoadContext, LoadResult, Loader, Marker, Partial};
 use crate::http::request::nest::Nest;
 use crate::http::request::redirect;
 use crate::http::response::cached::{CachedResponse, MAX_HEADERS};
@@ -48,64 +45,23 @@ const NESTED: Marker = Marker::Local(30 * 24 * 3600 * SECOND);
 /// A handler that fails without its session is given it, uncached, for this long.
 const NEEDS_SESSION: Marker = Marker::Local(60 * SECOND);
 
-/// What only the client that began a load gets. If the origin failed, a stale entry may stand in.
-pub(crate) type LeaderResponse<E> = (Result<Answer, E>, Outcome);
-
-/// The way to that client. A request may begin several loads, and the first with a response takes it.
-pub(crate) type ToLeader<E> = Arc<Mutex<Option<oneshot::Sender<LeaderResponse<E>>>>>;
-
-pub(crate) struct HttpLoader<S: Origin<B>, B> {
-    pub(crate) request: Arc<OriginRequest>,
-    pub(crate) origin: S,
-    pub(crate) leader: Option<ToLeader<S::Failure>>,
-    pub(crate) body: PhantomData<fn() -> B>,
+/// What only the client that began a load gets.
+pub(crate) enum Own {
+    /// Its answer.
+    Unshareable(Answer, Outcome),
+    /// Its answer, unless a stale entry stands in.
+    Failure(Result<Answer, AnyError>),
+    /// The new entry's headers, which spares it unpacking them.
+    Headers(HeaderMap),
 }
 
-impl<S: Origin<B>, B: Default + 'static> Loader for HttpLoader<S, B> {
-    fn load(&mut self, context: LoadContext) -> BoxFuture<'static, LoadResult<NewEntry>> {
-        let began = Instant::now();
-        let stored_headers =
-            context.previous.as_ref().and_then(|entry| entry.value().map(CachedResponse::original));
-        let (request, nest, conditional) = self.request.plain_get(stored_headers.as_ref());
-        let asking = self.origin.clone().ask(self.request.with_body(request));
-        let validation = stored_headers.filter(|_| conditional).map(|it| (it, self.origin.clone()));
-        let second_opinion = context.has_fallback.then(|| self.origin.clone());
-        let mut reader = ResponseReader {
-            request: self.request.clone(),
-            leader: self.leader.take(),
-            context,
-            began,
-        };
-        Box::pin(async move {
-            let (result, validated) = match (asking.await, validation) {
-                (Ok(answer), _) if nest.is_claimed() => {
-                    return reader.unshareable(answer, Outcome::Nested, NESTED);
-                }
-                (Ok(answer), Some((stored, origin)))
-                    if answer.status() == StatusCode::NOT_MODIFIED =>
-                {
-                    Box::pin(confirm(&reader.request, origin, answer, stored)).await
-                }
-                (result, _) => (result, None),
-            };
-            match result {
-                Ok(answer) if reader.may_need_session(&nest, answer.status()) => {
-                    LoadResult::Unshareable(Outcome::Session, NEEDS_SESSION)
-                }
-                Ok(answer) => {
-                    let status = answer.status();
-                    let result = reader.receive(answer, validated).await;
-                    match second_opinion.filter(|_| reader.may_be_withdrawn(status)) {
-                        Some(origin) => Box::pin(reader.ask_as_nobody(origin, status)).await,
-                        None => result,
-                    }
-                }
-                Err(error) => {
-                    reader.tell(Outcome::OriginFailed, || Err(error));
-                    failed(StatusCode::BAD_GATEWAY, None)
-                }
-            }
-        })
+pub(crate) struct HttpLoader(pub(crate) Arc<OriginRequest>);
+
+impl Loader for HttpLoader {
+    fn load(&mut self, context: LoadContext) -> BoxFuture<'static, LoadResult> {
+        let (request, began) = (self.0.clone(), Instant::now());
+        let mut reader = ResponseReader { request, has_told: false, context, began };
+        Box::pin(async move { reader.load().await })
     }
 
     fn decoder(&self) -> Decode {
@@ -113,27 +69,25 @@ impl<S: Origin<B>, B: Default + 'static> Loader for HttpLoader<S, B> {
     }
 
     fn conform(&self, entry: &mut Entry) -> bool {
-        self.request.conform(entry)
+        self.0.conform(entry)
     }
 
     fn retain(&mut self) -> Option<usize> {
-        let (request, weight) = self.request.to_keep()?;
-        self.request = Arc::new(request);
+        let (request, weight) = self.0.to_keep()?;
+        self.0 = Arc::new(request);
         Some(weight + size_of::<Self>())
     }
 }
 
 /// Gives back the 304 with the headers that it renews, or if it names another `ETag`, the result of
 /// asking again without conditions.
-async fn confirm<S: Origin<B>, B: Default + 'static>(
+async fn confirm(
     request: &OriginRequest,
-    origin: S,
     not_modified: Answer,
     stored: HeaderMap,
-) -> (Result<Answer, S::Failure>, Option<HeaderMap>) {
+) -> (Result<Answer, AnyError>, Option<HeaderMap>) {
     if conditions::names_another(not_modified.headers(), &stored) {
-        let (head, ..) = request.plain_get(None);
-        let asking = origin.ask(request.with_body(head));
+        let asking = request.ask(request.plain_get(None).0);
         let result = asking.await;
         // Where no date was sent, the origin did say that the stored tag matches, and nothing better
         // is to be had.
@@ -145,34 +99,64 @@ async fn confirm<S: Origin<B>, B: Default + 'static>(
     (Ok(not_modified), Some(stored))
 }
 
-fn failed(status: StatusCode, shared: Option<CachedResponse>) -> LoadResult<NewEntry> {
+fn failed(status: StatusCode, shared: Option<CachedResponse>) -> LoadResult {
     LoadResult::Failed(Failure::Origin {
         code: status.as_u16(),
         detail: shared.map(|stored| Arc::new(stored) as _),
     })
 }
 
-struct ResponseReader<E> {
+struct ResponseReader {
     request: Arc<OriginRequest>,
-    leader: Option<ToLeader<E>>,
+    /// The leader's client has its own response, and must not get that of a second opinion.
+    has_told: bool,
     context: LoadContext,
     began: Instant,
 }
 
-impl<E> ResponseReader<E> {
-    fn tell(&mut self, outcome: Outcome, response: impl FnOnce() -> Result<Answer, E>) {
-        if let Some(leader) = self.leader.take().and_then(|leader| leader.lock().take()) {
-            let _ = leader.send((response(), outcome));
+impl ResponseReader {
+    async fn load(&mut self) -> LoadResult {
+        let stored = self.previous().map(CachedResponse::original);
+        let (asking, nest, stored) = {
+            let (head, nest, conditional) = self.request.plain_get(stored.as_ref());
+            (self.request.ask(head), nest, stored.filter(|_| conditional))
+        };
+        let (result, validated) = match (asking.await, stored) {
+            (Ok(answer), _) if nest.is_claimed() => {
+                return self.unshareable(answer, Outcome::Nested, NESTED);
+            }
+            (Ok(answer), Some(stored)) if answer.status() == StatusCode::NOT_MODIFIED => {
+                Box::pin(confirm(&self.request, answer, stored)).await
+            }
+            (result, _) => (result, None),
+        };
+        match result {
+            Ok(answer) if self.may_need_session(&nest, answer.status()) => {
+                LoadResult::Unshareable(Outcome::Session, NEEDS_SESSION)
+            }
+            Ok(answer) => {
+                let status = answer.status();
+                let result = self.receive(answer, validated).await;
+                if self.context.has_fallback && self.may_be_withdrawn(status) {
+                    return Box::pin(self.ask_as_nobody(status)).await;
+                }
+                result
+            }
+            Err(error) => {
+                self.tell(Own::Failure(Err(error)));
+                failed(StatusCode::BAD_GATEWAY, None)
+            }
         }
     }
 
-    fn unshareable(
-        &mut self,
-        answer: Answer,
-        why: Outcome,
-        marker: Marker,
-    ) -> LoadResult<NewEntry> {
-        self.tell(why, || Ok(answer));
+    fn tell(&mut self, own: Own) {
+        if !std::mem::replace(&mut self.has_told, true) {
+            self.context.flight.tell_leader(Box::new(own));
+        }
+    }
+
+    fn unshareable(&mut self, answer: Answer, why: Outcome, marker: Marker) -> LoadResult {
+        self.tell(Own::Unshareable(answer, why));
         LoadResult::Unshareable(why, marker)
     }
 
@@ -203,16 +187,12 @@ impl<E> ResponseReader<E> {
 
     /// Finds out whether a rejection was about one client or about the page. The entry is withdrawn if a
     /// request from nobody in particular gets it too, and otherwise renewed.
-    async fn ask_as_nobody<S: Origin<B>, B: Default + 'static>(
-        mut self,
-        origin: S,
-        rejection: StatusCode,
-    ) -> LoadResult<NewEntry> {
+    async fn ask_as_nobody(&mut self, rejection: StatusCode) -> LoadResult {
         let varies = self.previous().and_then(|stored| vary::vary_names(&stored.original()));
         let withdrawn = LoadResult::Unshareable(Outcome::Status, Marker::Shared);
         let Some(neutral) = self.request.neutral(varies.as_ref()) else { return withdrawn };
-        let (head, ..) = neutral.plain_get(None);
-        match origin.ask(neutral.with_body(head)).await.ok() {
+        let asking = neutral.ask(neutral.plain_get(None).0);
+        match asking.await.ok() {
             Some(answer) if answer.status() == rejection => withdrawn,
             // The key of a closure may come from a header that is now gone.
             Some(answer) if answer.status().is_success() && !neutral.is_keyed_by_code() => {
@@ -224,11 +204,7 @@ impl<E> ResponseReader<E> {
     }
 
     /// `validated` has the stored headers, if the answer is a 304 that renews them.
-    async fn receive(
-        &mut self,
-        answer: Answer,
-        validated: Option<HeaderMap>,
-    ) -> LoadResult<NewEntry> {
+    async fn receive(&mut self, answer: Answer, validated: Option<HeaderMap>) -> LoadResult {
         let (mut head, mut body) = answer.into_parts();
         let mut caching: Caching = head.extensions.remove().unwrap_or_default();
         let load = ActiveCall::current_load();
@@ -286,7 +262,7 @@ impl<E> ResponseReader<E> {
         life: Lifetimes,
         labels: Labels,
         revalidated: bool,
-    ) -> LoadResult<NewEntry> {
+    ) -> LoadResult {
         let mut collector = Collector::new(body, self.request.max_body, &self.context.budget);
         // An answer to `HEAD` may describe a body that it does not send.
         let has_body =
@@ -302,7 +278,6 @@ impl<E> ResponseReader<E> {
                 let variant = vary::vary_names(&head.headers);
                 context.flight.publish(Partial {
                     value: Box::new(response),
-
                     variant: variant.map(|names| (names.clone(), request.variant(&names))),
                     exclusive: life.exclusive,
                     since: context.since,
@@ -322,7 +297,9 @@ impl<E> ResponseReader<E> {
                 self.unshareable(answer, Outcome::Declined, Marker::None)
             }
             Ok(body) => {
-                LoadResult::Entry(self.request.new_entry(head, body, life, labels, revalidated))
+                let (new, headers) = self.request.new_entry(head, body, life, labels, revalidated);
+                headers.into_iter().for_each(|headers| self.tell(Own::Headers(headers)));
+                LoadResult::Entry(new)
             }
             Err(Outcome::OriginFailed) => failed(StatusCode::BAD_GATEWAY, None),
             Err(Outcome::TimedOut) => LoadResult::Failed(Failure::Timeout),
@@ -343,12 +320,7 @@ impl<E> ResponseReader<E> {
         Timing { began, cutoff, slow }
     }
 
-    async fn fail(
-        &mut self,
-        head: Parts,
-        body: ResponseBody,
-        shareable: bool,
-    ) -> LoadResult<NewEntry> {
+    async fn fail(&mut self, head: Parts, body: ResponseBody, shareable: bool) -> LoadResult {
         let (status, mut shared) = (head.status, None);
         let mut collector = Collector::new(body, self.request.max_body, &self.context.budget);
         let own = partial::body(&collector.start(), Box::pin(async { None }));
@@ -356,14 +328,18 @@ impl<E> ResponseReader<E> {
             let patience = Timing { slow: SLOW_REPLACEMENT, ..self.timing() }.patience();
             match timeout_at(patience, collector.run()).await {
                 Ok(Ok(body)) => {
-                    shared =
-                        Some(CachedResponse::new(status, head.headers.clone(), Vec::new(), body))
+                    shared = Some(CachedResponse::new(
+                        status,
+                        &mut head.headers.clone(),
+                        Vec::new(),
+                        body,
+                    ))
                 }
                 Ok(Err(Outcome::OriginFailed)) => return failed(status, None),
                 Ok(Err(_)) | Err(_) => {}
             }
         }
-        self.tell(Outcome::OriginFailed, || Ok(Response::from_parts(head, own)));
+        self.tell(Own::Failure(Ok(Response::from_parts(head, own))));
         collector.hand_over();
         failed(status, shared)
     }

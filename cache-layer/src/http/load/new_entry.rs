@@ -1,7 +1,7 @@
 //! Making an entry of a response: the headers that the cache adds, and the variant that it is.
 
 use bytes::Bytes;
-use http::{Method, StatusCode, header};
+use http::{HeaderMap, Method, StatusCode, header};
 
 use super::cdn;
 use super::origin_request::{Labels, OriginRequest};
@@ -17,15 +17,15 @@ impl OriginRequest {
         (is_absent && self.policy.spec().ttl.is_some()).then_some(Tag::NOT_FOUND)
     }
 
-    /// The entry for a whole response that may be stored.
+    /// The entry for a whole response that may be stored, and its headers if they are final.
     pub(crate) fn new_entry(
         &self,
-        head: http::response::Parts,
+        mut head: http::response::Parts,
         body: Bytes,
         life: Lifetimes,
         mut labels: Labels,
         revalidated: bool,
-    ) -> NewEntry {
+    ) -> (NewEntry, Option<HeaderMap>) {
         let (spec, headers) = (self.policy.spec(), &head.headers);
         labels.0.extend(self.mark_of_life(head.status, &life));
         labels.0.extend(self.marks_of_templates(&labels.1));
@@ -73,16 +73,17 @@ impl OriginRequest {
             || self.restricted
             || !self.unknown.is_empty()
             || (self.is_open_to_credentials() && self.flags.has_credentials());
-        let mut stored = CachedResponse::new(head.status, head.headers, added, body);
+        // What is advertised may yet be shortened, and an earlier `Cache-Status` is merged with this one's.
+        let is_final = !advertises && !headers.contains_key(header::CACHE_STATUS);
+        let mut stored = CachedResponse::new(head.status, &mut head.headers, added, body);
         stored.tags = labels.1.into();
         stored.replayable =
             (self.anonymous || !personal) && !is_head && head.status == StatusCode::OK;
         (stored.revalidated, stored.router) = (revalidated, Some(self.router));
-        NewEntry {
-            value: Box::new(stored),
-            life,
-            tags,
-            variant: variant.map(|(key, vary_names)| (vary_names, key)),
-        }
+        let variant = variant.map(|(key, vary_names)| (vary_names, key));
+        (
+            NewEntry { value: Box::new(stored), life, tags, variant },
+            is_final.then_some(head.headers),
+        )
     }
 }

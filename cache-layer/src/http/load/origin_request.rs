@@ -1,18 +1,23 @@
 //! One request as a load needs it: what to send the origin, and how to tag the response.
 
 use std::num::NonZeroU32;
+use std::sync::Arc;
 
 use bytes::Bytes;
 use http::header::{self, HeaderName};
 use http::request::Parts;
-use http::{HeaderMap, HeaderValue, Method, Request};
+use http::{HeaderMap, HeaderValue, Method};
 
+use super::origin::{Asking, SharedOrigin};
 use crate::Policy;
 use crate::core::{Key, KeyBuf, MAX_TAGS, Millis, Outcome, Tag, VaryNames};
+use crate::engine::Load;
 use crate::http::request::address::Address;
-use crate::http::request::body::Replay;
+use crate::http::request::context::RouteContext;
 use crate::http::request::flags::{RequestFlags, SELECTORS, withhold};
+use crate::http::request::lookup::Lookup;
 use crate::http::request::nest::Nest;
+use crate::http::request::router::RouterId;
 use crate::http::request::tags::PolicyTags;
 use crate::http::request::{key, session, unknown};
 use crate::http::response::cached::MAX_HEADERS;
@@ -23,6 +28,7 @@ use crate::policy::{Audience, Credentials};
 /// It holds no `Cache`, so a load in the background does not keep one alive.
 #[derive(Clone)]
 pub(crate) struct OriginRequest {
+    origin: Arc<dyn SharedOrigin>,
     pub(crate) head: Parts,
     /// The body of a `QUERY` or a `POST`.
     pub(crate) body: Option<Bytes>,
@@ -51,6 +57,47 @@ pub(crate) struct OriginRequest {
 pub(crate) struct Labels(pub(crate) Vec<Tag>, pub(crate) Vec<Box<str>>);
 
 impl OriginRequest {
+    /// The request, and the load that would answer it.
+    pub(crate) fn new(
+        context: RouteContext<'_>,
+        mut head: Parts,
+        lookup: Lookup,
+        origin: Arc<dyn SharedOrigin>,
+    ) -> (Arc<Self>, Load) {
+        let (cache, spec) = (context.cache, context.policy.spec());
+        let key = lookup.key.finish(lookup.base);
+        let mut load = Load::new(key, context.route(&head), spec.rules, lookup.seen);
+        let request = Arc::new(Self {
+            origin,
+            tags: PolicyTags::of(&context, &mut head),
+            head,
+            body: context.body.map(|body| body.bytes.clone()),
+            flags: lookup.flags,
+            unknown: lookup.unknown,
+            base: load.key.base(),
+            router: context.router.mark,
+            trusts_unmarked: trusts_unmarked(&context),
+            has_keyed_arguments: !context.keyed.is_empty(),
+            policy: context.policy.clone(),
+            credentials: cache.credentials().clone(),
+            max_body: cache.engine().settings.max_body,
+            restricted: context.is_restricted(),
+            keyed: !context.keyed.is_empty() || context.body.is_some() || !spec.keying.is_by_url(),
+            anonymous: lookup.is_anonymous && context.body.is_none() && spec.keying.has_no_extras(),
+        });
+        load.demand = lookup.demand;
+        load.exempt_from = match spec.ttl {
+            Some(_) => request.unknown.is_empty().then_some(Outcome::UnknownHeader),
+            None => (!request.is_authorized()).then_some(Outcome::Authorized),
+        };
+        load.client = request.credentials.client(&request.head.headers);
+        (request, load)
+    }
+
+    /// Sends the origin `head`, with this request's body.
+    pub(crate) fn ask(&self, head: Parts) -> Asking {
+        self.origin.clone().ask(head, self.body.clone())
+    }
     /// Whether the origin sees credentials that are not in the key.
     pub(crate) fn is_open_to_credentials(&self) -> bool {
         matches!(self.policy.spec().keying.audience, Audience::Anonymous)
@@ -88,11 +135,6 @@ impl OriginRequest {
             &self.credentials,
         );
         key.finish(self.base.bytes().len())
-    }
-
-    pub(crate) fn with_body<B: Default + 'static>(&self, head: Parts) -> Request<B> {
-        let body = self.body.clone().and_then(|bytes| Some(Replay::find()?.body(bytes)));
-        Request::from_parts(head, body.unwrap_or_default())
     }
 
     /// Whether the response reports no error in its body, and the policy's predicates accept it.
@@ -145,7 +187,8 @@ impl OriginRequest {
             return None;
         }
         // The values and the URI are slices of the connection's read buffer, which they would keep alive.
-        let mut weight = size_of::<Self>() + 256 * kept.head.extensions.len();
+        let mut weight = size_of::<Self>() + size_of_val(&*self.origin);
+        weight += 256 * kept.head.extensions.len();
         weight += kept.body.as_ref().map_or(0, Bytes::len);
         for (name, value) in &mut kept.head.headers {
             *value = HeaderValue::from_bytes(value.as_bytes()).ok()?;
@@ -175,14 +218,15 @@ impl OriginRequest {
         names.extend_from_slice(self.tags.names.as_ref().ok_or(Outcome::MissingParameter)?);
         names.sort_unstable();
         names.dedup();
-        let mut tags = address.entry_tags();
+        let mut tags = Vec::with_capacity(names.len() + 4);
+        tags.extend(address.entry_tags());
         tags.extend(self.tags.ids.iter().map(|(_, id)| *id));
         let groups = groups::of_response(headers);
         let groups = || groups.iter().take(MAX_TAGS).map(|group| &**group);
         tags.extend(
             self.tags.families.entry_tags(names.iter().map(|name| &**name).chain(groups())),
         );
-        tags.extend(groups().flat_map(|group| address.group_tags(group)));
+        tags.extend(groups().map(|group| address.group_tag(group)));
         if tags.len() > MAX_TAGS {
             return Err(Outcome::TooManyTags);
         }
@@ -229,4 +273,16 @@ impl OriginRequest {
         let keying = &self.policy.spec().keying;
         self.has_keyed_arguments || !keying.keyers.is_empty() || keying.audience.is_by_user()
     }
+}
+
+/// Whether a response that an earlier release stored is sure to be right for this route. Those releases
+/// kept neither routers apart, nor users who were named by an unknown header.
+fn trusts_unmarked(context: &RouteContext<'_>) -> bool {
+    let spec = context.policy.spec();
+    let knew_users = spec.ttl.is_none()
+        || matches!(spec.keying.audience, Audience::Public)
+        || !(spec.keying.may_not_know_users() || context.unidentified);
+    context.cache.engine().fleet.is_some()
+        && knew_users
+        && (context.router.mark == RouterId::SCOPED.mark || context.cache.layers().is_single())
 }

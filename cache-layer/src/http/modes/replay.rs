@@ -1,6 +1,5 @@
 //! Sending a request to the origin again: as it came, as another caller sent it, or in between.
 
-use std::marker::PhantomData;
 use std::sync::Arc;
 
 use http::header::{self, HeaderName};
@@ -11,7 +10,6 @@ use http_body_util::BodyExt;
 use super::fingerprint::Fingerprinter;
 use crate::Cache;
 use crate::core::{Entry, Key};
-use crate::http::load::origin::Origin;
 use crate::http::load::origin_request::OriginRequest;
 use crate::http::request::address::Address;
 use crate::http::request::flags::{SELECTORS, cookies};
@@ -85,7 +83,7 @@ fn hash_of(headers: &HeaderMap, name: &HeaderName) -> u64 {
     hash(Vec::from_iter(headers.get_all(name)))
 }
 
-pub(crate) struct HttpReplay<S, B> {
+pub(crate) struct HttpReplay {
     modes: Arc<Modes>,
     /// The request as the cache keyed it.
     request: Arc<OriginRequest>,
@@ -95,27 +93,19 @@ pub(crate) struct HttpReplay<S, B> {
     varied: Vec<Box<str>>,
     /// The entry's, as far as they are known.
     pub(crate) tags: Vec<Box<str>>,
-    origin: S,
-    body: PhantomData<fn() -> B>,
 }
 
-impl<S: Origin<B>, B: Default + 'static> HttpReplay<S, B> {
-    pub(crate) fn new(
-        cache: &Cache,
-        request: Arc<OriginRequest>,
-        key: &Key,
-        own: Parts,
-        origin: S,
-    ) -> Self {
+impl HttpReplay {
+    pub(crate) fn new(cache: &Cache, request: Arc<OriginRequest>, key: &Key, own: Parts) -> Self {
         let names = Key::fields(&key.bytes()[key.base_bytes().len()..]).step_by(2).flatten();
         let varied = names.map(|name| String::from_utf8_lossy(name).into()).collect();
         let (modes, tags) = (cache.modes().clone(), request.tags.names.clone().unwrap_or_default());
-        Self { modes, request, own, varied, tags, origin, body: PhantomData }
+        Self { modes, request, own, varied, tags }
     }
 
     /// Asks for the whole response, in the encoding that a load would get.
     fn ask(&self, mut head: Parts) -> Asking {
-        let (origin, request) = (self.origin.clone(), self.request.clone());
+        let request = self.request.clone();
         Box::pin(async move {
             if head.method == Method::HEAD {
                 head.method = Method::GET;
@@ -125,7 +115,7 @@ impl<S: Origin<B>, B: Default + 'static> HttpReplay<S, B> {
                 head.headers.insert(header::ACCEPT_ENCODING, HeaderValue::from_static(codings));
             }
             Nest::attach(&mut head, None, false);
-            let asking = origin.ask(request.with_body(head));
+            let asking = request.ask(head);
             let (head, mut body) = asking.await.ok()?.into_parts();
             let mut fingerprinter = Fingerprinter::new(&head, &request.policy)?;
             while let Some(frame) = body.frame().await {
@@ -195,7 +185,7 @@ fn copy(name: &HeaderName, from: &HeaderMap, to: &mut HeaderMap) {
     }
 }
 
-impl<S: Origin<B>, B: Default + 'static> Replay for HttpReplay<S, B> {
+impl Replay for HttpReplay {
     fn fingerprint(&self, entry: &Entry) -> Option<Fingerprint> {
         let stored = entry.value::<CachedResponse>()?;
         let mut fingerprinter = Fingerprinter::new(&stored.head(), &self.request.policy)?;
@@ -257,7 +247,7 @@ impl<S: Origin<B>, B: Default + 'static> Replay for HttpReplay<S, B> {
                 true => spec.tags.iter().cloned().chain(templates).collect(),
                 false => self.tags.clone(),
             },
-            tag: Address::of(&self.request.head).normal_tag(),
+            tag: Address::of(&self.request.head).tag(),
             is_value: false,
             other_credential: other.map(|(name, _)| name.as_str().into()),
             is_by_user: self.is_by_user(),

@@ -10,7 +10,8 @@ use super::replay::HttpReplay;
 use super::shadow;
 use crate::CacheOutcome;
 use crate::core::{Mode, Outcome};
-use crate::http::load::origin::Origin;
+use crate::http::load::origin::{Origin, share};
+use crate::http::load::origin_request::OriginRequest;
 use crate::http::request::context::RouteContext;
 use crate::http::request::lookup::Lookup;
 use crate::http::request::{flags, redirect, session};
@@ -18,7 +19,6 @@ use crate::http::response::cached::CachedResponse;
 use crate::http::response::outcome;
 use crate::http::response::respond::Answer;
 use crate::http::service::future::{ResponseFuture, State};
-use crate::http::service::miss::MissHandler;
 use crate::http::service::{bypass, with_body};
 
 /// The inner service, which is cloned only if something may call it.
@@ -96,9 +96,8 @@ fn verify<S: Origin<B>, B: Default + Send + 'static>(
     }
     // What the policy has tidied away stays away, but credentials are not withheld.
     let (tags, own) = (stored.tags.to_vec(), keyed.clone());
-    let (MissHandler { request, .. }, load) =
-        MissHandler::<S, B>::new(context, keyed, lookup, origin.clone());
-    let mut replay = HttpReplay::new(context.cache, request, &load.key, own, origin);
+    let (request, load) = OriginRequest::new(context, keyed, lookup, share(origin));
+    let mut replay = HttpReplay::new(context.cache, request, &load.key, own);
     replay.tags = tags;
     context.cache.check(load, replay).verify()
 }

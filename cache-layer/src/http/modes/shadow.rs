@@ -13,7 +13,7 @@ use super::tap::tap;
 use crate::Caching;
 use crate::core::{Millis, Mode, Outcome};
 use crate::engine::{DirectLoad, LoadResult};
-use crate::http::load::origin::Origin;
+use crate::http::load::origin::{Origin, share};
 use crate::http::load::origin_request::{Labels, OriginRequest};
 use crate::http::request::context::RouteContext;
 use crate::http::request::lookup::Lookup;
@@ -23,7 +23,6 @@ use crate::http::response::respond::Answer;
 use crate::http::rules::vary;
 use crate::http::rules::verdict::{Exchange, judge};
 use crate::http::service::bypass;
-use crate::http::service::miss::MissHandler;
 use crate::modes::{Shadow, Storable, Trace};
 
 /// What a stored response weighs beyond its body, and what each of its headers adds.
@@ -54,10 +53,8 @@ pub(super) fn serve<S: Origin<B>, B: Body + Default + Send + 'static>(
     context.policy.spec().comparison.write_shadow(&mut lookup.key);
     lookup.base = lookup.key.bytes().len();
     lookup.find(&context, &keyed);
-    let (MissHandler { request, .. }, load) =
-        MissHandler::<S, B>::new(context, keyed, lookup, origin.clone());
-    let mut replay =
-        HttpReplay::new(&cache, request.clone(), &load.key, own.clone(), origin.clone());
+    let (request, load) = OriginRequest::new(context, keyed, lookup, share(origin.clone()));
+    let mut replay = HttpReplay::new(&cache, request.clone(), &load.key, own.clone());
     let sent = Request::from_parts(own, body);
     let (passing, nest) = bypass::in_mode(context, sent, Outcome::Shadow, Mode::Shadow, origin);
     Box::pin(async move {

@@ -1,8 +1,4 @@
 //! A URL as purges name it. A purge may match too much, so every spelling of a URL is one address.
-//!
-//! Stored entries, and nodes of release 0.1, know a URL only by a tag of its bytes. So an entry and a
-//! purge each have the tag of the normal form, of the URL as it was spelt, and of its usual spellings.
-//! For most URLs these are all one tag.
 
 use std::borrow::Cow;
 
@@ -10,8 +6,8 @@ use http::header::HOST;
 use http::request::Parts;
 use http::{HeaderValue, Uri};
 use iri_string::types::{UriAbsoluteStr, UriReferenceStr};
-use percent_encoding::{AsciiSet, CONTROLS, NON_ALPHANUMERIC, percent_decode, percent_encode};
-use smallvec::{SmallVec, smallvec};
+use percent_encoding::{AsciiSet, CONTROLS, percent_decode, percent_encode};
+use smallvec::SmallVec;
 
 use super::target;
 use crate::core::{PurgeKind, Tag};
@@ -30,12 +26,6 @@ const ILLEGAL: &AsciiSet = &CONTROLS
     .add(b'|')
     .add(b'}');
 const ILLEGAL_IN_QUERY: &AsciiSet = &ILLEGAL.add(b'[').add(b']');
-const ALL_BUT_PLAIN: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_');
-
-/// What clients escape, from the least to the most.
-const ESCAPES: [&AsciiSet; 3] = [ILLEGAL, &ALL_BUT_PLAIN.remove(b'~'), ALL_BUT_PLAIN];
-
-type Tags = SmallVec<[Tag; 4]>;
 
 pub(crate) struct Address {
     host: String,
@@ -63,47 +53,23 @@ impl Address {
         Self { host: host.to_ascii_lowercase(), path: uri.path().into(), query }
     }
 
-    /// The one tag that all spellings share. A purge needs all of [`tags`](Self::tags).
-    pub(crate) fn normal_tag(&self) -> Tag {
+    pub(crate) fn tag(&self) -> Tag {
         Tag::derive("url", &[self.normal_host().as_bytes(), &self.normal_target()])
     }
 
-    pub(crate) fn normal_tag_on_any_host(&self) -> Tag {
+    pub(crate) fn tag_on_any_host(&self) -> Tag {
         Tag::derive("path", &[&self.normal_target()])
     }
 
-    pub(crate) fn tags(&self) -> Tags {
-        self.url_tags(&self.targets())
-    }
-
-    pub(crate) fn tags_on_any_host(&self) -> Tags {
-        path_tags(&self.targets()).collect()
-    }
-
-    /// An entry has both kinds.
-    pub(crate) fn entry_tags(&self) -> Vec<Tag> {
-        let targets = self.targets();
-        self.url_tags(&targets).into_iter().chain(path_tags(&targets)).collect()
-    }
-
-    fn url_tags(&self, targets: &[Vec<u8>]) -> Tags {
-        self.on_each_host(|host| {
-            targets.iter().map(|target| Tag::derive("url", &[host, target])).collect()
-        })
+    /// An entry has both.
+    pub(crate) fn entry_tags(&self) -> [Tag; 2] {
+        let (host, target) = (self.normal_host(), self.normal_target());
+        [Tag::derive("url", &[host.as_bytes(), &target]), Tag::derive("path", &[&target])]
     }
 
     /// A group belongs to one host (RFC 9875 §2.1).
-    pub(crate) fn group_tags(&self, group: &str) -> Tags {
-        self.on_each_host(|host| smallvec![Tag::derive("group", &[host, group.as_bytes()])])
-    }
-
-    fn on_each_host(&self, tags_on: impl Fn(&[u8]) -> Tags) -> Tags {
-        let normal = self.normal_host();
-        let mut tags = tags_on(normal.as_bytes());
-        if normal != self.host {
-            tags.extend(tags_on(self.host.as_bytes()));
-        }
-        tags
+    pub(crate) fn group_tag(&self, group: &str) -> Tag {
+        Tag::derive("group", &[self.normal_host().as_bytes(), group.as_bytes()])
     }
 
     /// The host's name, and its port unless that is a default one.
@@ -127,6 +93,9 @@ impl Address {
 
     /// The path and query with every escape decoded, and without dot segments or a bare `=`.
     pub(crate) fn normal_target(&self) -> Vec<u8> {
+        if self.query.is_empty() && !self.path.bytes().any(|byte| matches!(byte, b'%' | b'.')) {
+            return self.path.clone().into();
+        }
         let path = Cow::from(percent_decode(self.path.as_bytes()));
         let mut segments = SmallVec::<[&[u8]; 8]>::new();
         let mut given = path.split(|&byte| byte == b'/').peekable();
@@ -145,49 +114,6 @@ impl Address {
             let mut bytes: Vec<u8> = decoded.map(|it| if it == b'+' { b' ' } else { it }).collect();
             while bytes.pop_if(|byte| *byte == b'=').is_some() {}
             bytes
-        });
-        join(segments.join(&b'/'), parameters)
-    }
-
-    /// The path and query in each spelling that gets a tag.
-    fn targets(&self) -> SmallVec<[Vec<u8>; 1]> {
-        let mut path = Vec::with_capacity(self.path.len() + 1 + self.query.len());
-        path.extend_from_slice(self.path.as_bytes());
-        let as_spelt = join(path, self.parameters().map(str::as_bytes));
-        let is_plain = |byte: &u8| byte.is_ascii_alphanumeric() || b"-._/?=&".contains(byte);
-        let has_variants = !as_spelt.iter().all(is_plain);
-        let has_dot_or_blank = as_spelt.array_windows().any(|it| matches!(it, b"/." | b"=&"));
-        if !has_variants && !has_dot_or_blank && !as_spelt.ends_with(b"=") {
-            return smallvec![as_spelt];
-        }
-        let mut targets: SmallVec<_> = smallvec![self.normal_target(), as_spelt];
-        for escaped in ESCAPES.into_iter().filter(|_| has_variants) {
-            for (lowercase, plus) in [(false, false), (false, true), (true, false), (true, true)] {
-                targets.push(self.respell(escaped, lowercase, plus));
-            }
-        }
-        targets.sort_unstable();
-        targets.dedup();
-        targets
-    }
-
-    /// As a client writes it that escapes those bytes, in that case, and spaces in a query as `+` or not.
-    fn respell(&self, escaped: &'static AsciiSet, lowercase: bool, plus: bool) -> Vec<u8> {
-        let spell = |text: &str, plus: bool| {
-            let (decoded, mut spelt) = (Cow::from(percent_decode(text.as_bytes())), Vec::new());
-            for piece in percent_encode(&decoded, escaped) {
-                match piece.as_bytes() {
-                    b"%20" if plus => spelt.push(b'+'),
-                    escape @ [b'%', _, _] if lowercase => spelt.extend(escape.to_ascii_lowercase()),
-                    piece => spelt.extend(piece),
-                }
-            }
-            spelt
-        };
-        let segments: Vec<_> = self.path.split('/').map(|segment| spell(segment, false)).collect();
-        let parameters = self.parameters().map(|parameter| {
-            let halves = parameter.splitn(2, '=').map(|half| spell(&half.replace('+', " "), plus));
-            halves.collect::<Vec<_>>().join(&b'=')
         });
         join(segments.join(&b'/'), parameters)
     }
@@ -218,10 +144,6 @@ impl Address {
     }
 }
 
-fn path_tags(targets: &[Vec<u8>]) -> impl Iterator<Item = Tag> {
-    targets.iter().map(|target| Tag::derive("path", &[target]))
-}
-
 /// Adds the parameters to the path in one order, whichever they came in.
 fn join(mut target: Vec<u8>, parameters: impl Iterator<Item: AsRef<[u8]> + Ord>) -> Vec<u8> {
     let mut parameters: SmallVec<[_; 8]> = parameters.collect();
@@ -246,18 +168,16 @@ fn legal(url: &[u8]) -> String {
 }
 
 /// A tag that the entries of this URL have. Without a host, those on every host.
-#[cfg(feature = "admin")]
 pub(crate) fn uri_tag(uri: &Uri) -> Tag {
     match uri.authority() {
-        Some(_) => Address::of_uri(uri).normal_tag(),
+        Some(_) => Address::of_uri(uri).tag(),
         None => path_tag(uri),
     }
 }
 
 /// The same on every host, whichever this one names.
-#[cfg(feature = "admin")]
 pub(crate) fn path_tag(uri: &Uri) -> Tag {
-    Address::of_uri(uri).normal_tag_on_any_host()
+    Address::of_uri(uri).tag_on_any_host()
 }
 
 impl Cache {
@@ -269,9 +189,6 @@ impl Cache {
     ///
     /// A successful `POST`, `PUT`, `PATCH` or `DELETE` through the layer does this for its own URL.
     pub fn invalidate_uri(&self, uri: &Uri) -> Invalidate {
-        let address = Address::of_uri(uri);
-        let tags =
-            if uri.authority().is_some() { address.tags() } else { address.tags_on_any_host() };
-        self.purge(tags.into_vec(), PurgeKind::Hard)
+        self.purge(vec![uri_tag(uri)], PurgeKind::Hard)
     }
 }

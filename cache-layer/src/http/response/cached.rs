@@ -47,14 +47,15 @@ pub(crate) struct CachedResponse {
 }
 
 impl CachedResponse {
-    /// `own` are the cache's own headers, each replacing any of the origin's with that name.
+    /// `own` are the cache's own headers, each replacing any of the origin's with that name. `origin` is
+    /// left with the headers of a hit, but for `Age` and this cache's `Cache-Status`.
     pub(crate) fn new(
         status: StatusCode,
-        mut origin: HeaderMap,
+        origin: &mut HeaderMap,
         mut own: Vec<(HeaderName, HeaderValue)>,
         body: Bytes,
     ) -> Self {
-        fields::remove_unstorable(&mut origin);
+        fields::remove_unstorable(origin);
         let given = own.len();
         if status != StatusCode::NO_CONTENT && own.iter().all(|(name, _)| name != CONTENT_LENGTH) {
             own.push((CONTENT_LENGTH, text::number(body.len() as u64)));
@@ -69,7 +70,15 @@ impl CachedResponse {
         all.extend(origin.iter().filter(|(name, _)| is_kept(name)));
         let kept = (start, all.len() as u16);
         all.extend(own.iter().map(|(name, value)| (name, value)));
-        Self::of(status, PackedFields::new(&all), kept, body)
+        let (fields, drops_any) =
+            (PackedFields::new(&all), usize::from(kept.1 - kept.0) < origin.len());
+        if drops_any {
+            [AGE, CONTENT_LENGTH].iter().chain(own.iter().map(|own| &own.0)).for_each(|name| {
+                origin.remove(name);
+            });
+        }
+        own.into_iter().for_each(|(name, value)| _ = origin.append(name, value));
+        Self::of(status, fields, kept, body)
     }
 
     fn of(status: StatusCode, fields: PackedFields, kept: (u16, u16), body: Bytes) -> Self {

@@ -126,6 +126,19 @@ pub(crate) fn from_entry(
     answer
 }
 
+/// The same for the client whose load has just made the entry, from the headers that it was made of.
+pub(crate) fn to_leader(
+    stored: &CachedResponse,
+    headers: HeaderMap,
+    left: Millis,
+    status: Status,
+) -> Answer {
+    let mut answer = Response::new(ResponseBody::full(stored.body.clone()));
+    (*answer.status_mut(), *answer.headers_mut()) = (stored.status, headers);
+    answer.headers_mut().append(header::CACHE_STATUS, status.header(b"", Some(left)));
+    answer
+}
+
 /// Applies the method, conditions and range that a load leaves off.
 pub(crate) fn tailor(mut answer: Answer, request: &Parts) -> Answer {
     let is_get = request.method != Method::HEAD;

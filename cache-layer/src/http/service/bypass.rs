@@ -5,7 +5,7 @@ use std::sync::Arc;
 use futures_util::TryFutureExt;
 use futures_util::future::BoxFuture;
 use http::request::Parts;
-use http::{HeaderName, Method, Request};
+use http::{HeaderMap, HeaderName, Method, Request, Uri};
 use http_body::Body;
 use tokio::time::Instant;
 
@@ -21,7 +21,7 @@ use crate::http::request::{target, unknown};
 use crate::http::response::respond::{self, Answer, Status};
 use crate::http::response::{outcome, own};
 use crate::http::rules::{privacy, verdict};
-use crate::origin::{ActiveCall, Call, Priority};
+use crate::origin::{ActiveCall, Call, Interest, Priority};
 use crate::{Cache, Policy};
 
 #[inline(never)]
@@ -134,7 +134,9 @@ pub(crate) fn in_mode<S: Origin<B>, B: Body + Send + 'static>(
                     Some(replay) => Box::pin(take_in(&cache, replay, request)).await,
                     None => request,
                 };
-                read(&cache, &policy, &recorder.route, request, origin).await
+                let call = call(&cache, &policy, request.uri(), request.headers());
+                let asking = Box::pin(origin.ask(request));
+                cache.engine().read(&recorder.route, call, asking, is_success).await
             }
             None => Ok(origin.ask(request).await),
         };
@@ -203,28 +205,22 @@ pub(crate) fn refuse(cache: &Cache, policy: &Policy, route: &Route, failure: &Fa
     Status::of(failure.outcome(), None).mark(error)
 }
 
-/// Calls the origin with a permit.
-pub(crate) async fn read<S: Origin<B>, B>(
-    cache: &Cache,
-    policy: &Policy,
-    route: &Arc<Route>,
-    request: Request<B>,
-    origin: S,
-) -> Result<Result<Answer, S::Failure>, Failure> {
-    let (engine, rules) = (cache.engine(), &policy.spec().rules);
-    let call = Call {
+/// What the guard is to know of a read that goes to the origin as it is.
+pub(crate) fn call(cache: &Cache, policy: &Policy, uri: &Uri, headers: &HeaderMap) -> Call {
+    let rules = &policy.spec().rules;
+    Call {
         priority: Priority::Bypass,
         limit: rules.limit,
-        breaker: engine.settings.breaker(rules),
-        resource: xxhash_rust::xxh3::xxh3_64(target::path_and_query(request.uri()).as_bytes()),
-        client: cache.credentials().client(request.headers()),
+        breaker: cache.engine().settings.breaker(rules),
+        resource: xxhash_rust::xxh3::xxh3_64(target::path_and_query(uri).as_bytes()),
+        client: cache.credentials().client(headers),
         is_stored: false,
         keys: Vec::new(),
         parent: ActiveCall::current(),
-        waiters: Arc::default(),
-    };
-    let is_success = |result: &Result<Answer, _>| {
-        result.as_ref().is_ok_and(|answer| !verdict::is_failure(answer.status()))
-    };
-    engine.read(route, call, Box::pin(origin.ask(request)), is_success).await
+        wanted: Arc::<Interest>::default(),
+    }
+}
+
+pub(crate) fn is_success<E>(result: &Result<Answer, E>) -> bool {
+    result.as_ref().is_ok_and(|answer| !verdict::is_failure(answer.status()))
 }

@@ -10,8 +10,7 @@ use crate::http::request::address::Address;
 /// would hide why the reads are not cached.
 pub(crate) fn watch(cache: &Cache, request: &Parts, recorder: &mut OutcomeGuard) {
     if let Some(notes) = cache.notes().filter(|_| request.method.is_safe()).cloned() {
-        let address = Address::of(request);
-        let tags = [address.normal_tag(), address.normal_tag_on_any_host()];
+        let tags = Address::of(request).entry_tags();
         recorder.watch =
             Some(Box::new(move |route, outcome| notes.record(&tags, &route.name, outcome)));
     }

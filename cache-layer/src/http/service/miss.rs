@@ -1,270 +1,260 @@
 //! A request that the store could not answer: it waits for a load, and makes its answer of the result.
 
-use std::marker::PhantomData;
 use std::sync::Arc;
 
-use futures_util::future::BoxFuture;
 use http::request::Parts;
-use http::{Method, StatusCode};
-use tokio::sync::oneshot;
+use http::{HeaderMap, Method, StatusCode};
 
 use super::bypass;
 use crate::Cache;
-use crate::core::{Entry, Failure, Key, Outcome, VaryNames};
-use crate::engine::{Caller, Load, LoadResult, LoadedEntry, Loader, OutcomeGuard, Partial, Waiter};
+use crate::core::{Entry, Failure, Key, Outcome, SECOND};
+use crate::engine::{Caller, Event, Load, LoadedEntry, OutcomeGuard, Partial, Variant, Waiter};
 use crate::http::load::cdn;
-use crate::http::load::loader::{HttpLoader, ToLeader};
-use crate::http::load::origin::Origin;
+use crate::http::load::loader::{HttpLoader, Own};
+use crate::http::load::origin::{AnyError, Asking, SharedOrigin};
 use crate::http::load::origin_request::OriginRequest;
 use crate::http::load::partial::PartialResponse;
 use crate::http::modes::replay;
 use crate::http::request::context::RouteContext;
 use crate::http::request::lookup::Lookup;
 use crate::http::request::nest::Nest;
-use crate::http::request::router::RouterId;
-use crate::http::request::tags::PolicyTags;
 use crate::http::request::{redirect, unknown};
 use crate::http::response::cached::CachedResponse;
 use crate::http::response::respond::{self, Answer, Status};
 use crate::http::response::{outcome, own};
-use crate::policy::Audience;
 
-pub(crate) struct MissHandler<S: Origin<B>, B> {
+/// How a request ended, and what its client gets.
+type Ending = (Outcome, Result<Answer, AnyError>);
+
+#[derive(Clone)]
+struct Miss {
     cache: Cache,
-    pub(crate) request: Arc<OriginRequest>,
-    origin: S,
-    leader: Option<ToLeader<S::Failure>>,
-    body: PhantomData<fn() -> B>,
+    request: Arc<OriginRequest>,
 }
 
-impl<S: Origin<B>, B: Default + Send + 'static> MissHandler<S, B> {
-    pub(crate) fn new(
-        context: RouteContext<'_>,
-        mut head: Parts,
-        lookup: Lookup,
-        origin: S,
-    ) -> (Self, Load) {
-        let (cache, spec) = (context.cache, context.policy.spec());
-        let key = lookup.key.finish(lookup.base);
-        let mut load = Load::new(key, context.route(&head), spec.rules, lookup.seen);
-        let request = OriginRequest {
-            tags: PolicyTags::of(&context, &mut head),
-            head,
-            body: context.body.map(|body| body.bytes.clone()),
-            flags: lookup.flags,
-            unknown: lookup.unknown,
-            base: load.key.base(),
-            router: context.router.mark,
-            trusts_unmarked: trusts_unmarked(&context),
-            has_keyed_arguments: !context.keyed.is_empty(),
-            policy: context.policy.clone(),
-            credentials: cache.credentials().clone(),
-            max_body: cache.engine().settings.max_body,
-            restricted: context.is_restricted(),
-            keyed: !context.keyed.is_empty() || context.body.is_some() || !spec.keying.is_by_url(),
-            anonymous: lookup.is_anonymous && context.body.is_none() && spec.keying.has_no_extras(),
-        };
-        load.demand = lookup.demand;
-        load.exempt_from = match spec.ttl {
-            Some(_) => request.unknown.is_empty().then_some(Outcome::UnknownHeader),
-            None => (!request.is_authorized()).then_some(Outcome::Authorized),
-        };
-        load.client = request.credentials.client(&request.head.headers);
-        let (cache, request) = (cache.clone(), Arc::new(request));
-        (Self { cache, request, origin, leader: None, body: PhantomData }, load)
-    }
+#[inline(never)]
+pub(super) fn refresh(
+    context: RouteContext<'_>,
+    head: Parts,
+    lookup: Lookup,
+    origin: Arc<dyn SharedOrigin>,
+) {
+    let (request, load) = OriginRequest::new(context, head, lookup, origin);
+    let mut miss = Miss { cache: context.cache.clone(), request };
+    context.cache.engine().refresh(load, |load| miss.loader(load));
+}
 
-    #[inline(never)]
-    pub(super) fn refresh(context: RouteContext<'_>, head: Parts, lookup: Lookup, origin: S) {
-        let (mut this, load) = Self::new(context, head, lookup, origin);
-        context.cache.engine().refresh(load, None, |load| this.loader(0, load));
-    }
-
-    #[inline(never)]
-    pub(super) fn miss(
-        context: RouteContext<'_>,
-        head: Parts,
-        lookup: Lookup,
-        origin: S,
-    ) -> BoxFuture<'static, Result<Answer, S::Failure>> {
-        let only_if_cached = lookup.only_if_cached;
-        let (this, load) = Self::new(context, head, lookup, origin);
-        // Made here, so that a future which is never polled is still counted.
-        let mut recorder = OutcomeGuard::of_miss(&load.route, load.seen.as_deref());
-        super::inspect::watch(context.cache, &this.request.head, &mut recorder);
-        Box::pin(async move {
-            let engine = this.cache.engine().clone();
-            let (outcome, answer) = this.answer(load, only_if_cached).await;
-            // An inner layer that has claimed the request counts it.
-            recorder.set(Some(outcome).filter(|&outcome| outcome != Outcome::Nested));
-            answer.map(|answer| outcome::note(&engine, outcome, answer))
-        })
-    }
-
-    async fn answer(
-        mut self,
-        load: Load,
-        only_if_cached: bool,
-    ) -> (Outcome, Result<Answer, S::Failure>) {
-        let engine = self.cache.engine().clone();
-        let refuse = |outcome, status| {
-            let error = own::shape(&self.cache, &load.route.name, outcome, respond::bare(status));
-            (outcome, Ok(Status::of(outcome, None).mark(self.request.restrict(error, outcome))))
+#[inline(never)]
+pub(super) fn begin(
+    context: RouteContext<'_>,
+    head: Parts,
+    lookup: Lookup,
+    origin: Arc<dyn SharedOrigin>,
+) -> Asking {
+    let only_if_cached = lookup.only_if_cached;
+    let (request, load) = OriginRequest::new(context, head, lookup, origin);
+    // Made here, so that a future which is never polled is still counted.
+    let mut recorder = OutcomeGuard::of_miss(&load.route, load.seen.as_deref());
+    super::inspect::watch(context.cache, &request.head, &mut recorder);
+    let mut miss = Miss { cache: context.cache.clone(), request };
+    Box::pin(async move {
+        let (outcome, answer) = match miss.refusal(only_if_cached).await {
+            Some((outcome, status)) => miss.refuse(&load.route.name, outcome, status),
+            None => miss.wait(load).await,
         };
+        // An inner layer that has claimed the request counts it.
+        recorder.set(Some(outcome).filter(|&outcome| outcome != Outcome::Nested));
+        answer.map(|answer| outcome::note(miss.cache.engine(), outcome, answer))
+    })
+}
+
+impl Miss {
+    /// Why the request is to be answered without the origin, if it is.
+    async fn refusal(&self, only_if_cached: bool) -> Option<(Outcome, StatusCode)> {
         for (filter, id) in &self.request.tags.ids {
-            if Box::pin(engine.is_unknown(filter, *id)).await {
-                return refuse(Outcome::UnknownId, StatusCode::NOT_FOUND);
+            if Box::pin(self.cache.engine().is_unknown(filter, *id)).await {
+                return Some((Outcome::UnknownId, StatusCode::NOT_FOUND));
             }
         }
-        if only_if_cached {
-            return refuse(Outcome::OnlyIfCached, StatusCode::GATEWAY_TIMEOUT);
-        }
+        only_if_cached.then_some((Outcome::OnlyIfCached, StatusCode::GATEWAY_TIMEOUT))
+    }
 
-        // A load may answer this request directly, as with a private response or a slow body.
-        let (sender, mut receiver) = oneshot::channel();
-        self.leader = Some(Arc::new(Some(sender).into()));
-        let mut waiters = [Waiter::new(load)];
-        let own = {
-            let mut waiting = std::pin::pin!(engine.wait(&mut self, &mut waiters));
-            tokio::select! {
-                biased;
-                Ok(own) = &mut receiver => {
-                    if own.1 == Outcome::OriginFailed {
-                        waiting.await;
+    fn refuse(&self, route: &str, outcome: Outcome, status: StatusCode) -> Ending {
+        let error = own::shape(&self.cache, route, outcome, respond::bare(status));
+        (outcome, Ok(Status::of(outcome, None).mark(self.request.restrict(error, outcome))))
+    }
+
+    async fn wait(&mut self, load: Load) -> Ending {
+        let engine = self.cache.engine().clone();
+        let mut waiter = Waiter::new(&engine, load);
+        // A range and `store_if` need the whole body, and a condition the `ETag` that is made of it.
+        waiter.streams =
+            !self.request.flags.selective && self.request.policy.spec().bodies.store.is_empty();
+        let mut left_for_it = None;
+        loop {
+            let event = waiter.next(self).await;
+            let (load, own) = (&mut waiter.load, left_for_it.take());
+            match event {
+                Event::Entry(loaded) => match self.own_variant(loaded.variant.as_ref()) {
+                    Some(key) => load.key = key,
+                    None if self.accepts(&loaded.entry) => {
+                        return self.serve_loaded(load, &loaded, own);
                     }
-                    Some(own)
+                    None => {}
+                },
+                Event::Own(own) => match own.downcast().map(|own| *own) {
+                    Ok(Own::Unshareable(answer, why)) => {
+                        return (why, Ok(self.finish(load, answer, why)));
+                    }
+                    own => left_for_it = own.ok(),
+                },
+                Event::Arriving { partial, leads } => {
+                    if let Some((answer, outcome)) = self.stream(load, &partial, leads) {
+                        return (outcome, Ok(self.finish(load, answer, outcome)));
+                    }
                 }
-                () = &mut waiting => receiver.try_recv().ok(),
+                Event::Varies(vary_names) => load.key = self.request.variant(&vary_names),
+                Event::Unshareable(why) if self.passes(why, load) => {
+                    return Box::pin(self.pass(load, why)).await;
+                }
+                Event::Failed(failure) => {
+                    // A 429 may be about the client who asked first.
+                    let is_theirs = failure.code() == Some(StatusCode::TOO_MANY_REQUESTS.as_u16())
+                        && own.is_none()
+                        && waiter.rounds == 1
+                        && engine.stand_in(load, None).is_none();
+                    if !is_theirs {
+                        return self.fail(load, &failure, own);
+                    }
+                }
+                Event::Unshareable(_) | Event::Retry => {}
             }
-        };
-
-        let [Waiter { load, result, .. }] = &waiters;
-        match (own, result) {
-            (own, LoadResult::Failed(failure))
-                if own.as_ref().is_none_or(|own| own.1 == Outcome::OriginFailed) =>
-            {
-                self.fail(load, failure, own.map(|(response, _)| response))
-            }
-            (Some((response, outcome)), _) => {
-                (outcome, response.map(|answer| self.finish(load, answer, outcome)))
-            }
-            (None, LoadResult::Entry(loaded)) => {
-                (loaded.outcome, Ok(self.serve_loaded(load, loaded)))
-            }
-            (None, LoadResult::Unshareable(why, _)) => Box::pin(self.pass(load, *why)).await,
-            (None, _) => unreachable!("a wait ends with an entry, a failure or being taken back"),
         }
     }
 
-    /// Sends the request as it is, since its response cannot be shared.
-    async fn pass(self, load: &Load, why: Outcome) -> (Outcome, Result<Answer, S::Failure>) {
-        let status = self.status(load, why);
-        let Self { cache, request, origin, .. } = self;
-        let mut head = request.head.clone();
-        let withheld = bypass::withhold_for(&cache, &request.policy, &mut head);
-        Nest::attach(&mut head, withheld, why != Outcome::Nested);
-        let sent = request.with_body(head);
-        let result = match why {
-            // The inner layer guards its own loads, and its hits need no permit.
-            Outcome::Nested => Ok(origin.ask(sent).await),
-            _ => bypass::read(&cache, &request.policy, &load.route, sent, origin).await,
-        };
-        match result {
-            Ok(result) => {
-                let mut result = result.map(|answer| status.mark(request.restrict(answer, why)));
-                if let Ok(answer) = &mut result {
-                    unknown::explain(
-                        &cache,
-                        &load.route.name,
-                        &request.unknown,
-                        answer.headers_mut(),
-                    );
-                }
-                (why, result)
-            }
-            Err(failure) => (
-                failure.outcome(),
-                Ok(bypass::refuse(&cache, &request.policy, &load.route, &failure)),
-            ),
-        }
+    /// The key of this request's variant, if a load has brought another.
+    fn own_variant(&self, loaded: Option<&Variant>) -> Option<Key> {
+        let (vary_names, theirs) = loaded?;
+        Some(self.request.variant(vary_names)).filter(|own| own != theirs)
     }
 
-    fn serve_loaded(&self, load: &Load, loaded: &LoadedEntry) -> Answer {
-        let mut status = self.status(load, loaded.outcome);
-        status.stored = loaded.stored && loaded.outcome == Outcome::Loaded;
+    fn serve_loaded(&self, load: &Load, loaded: &LoadedEntry, own: Option<Own>) -> Ending {
+        let (mut status, is_own) =
+            (self.status(load, loaded.outcome), loaded.outcome == Outcome::Loaded);
+        status.stored = loaded.stored && is_own;
         let was_stored =
             matches!(loaded.outcome, Outcome::SecondTier | Outcome::Hit | Outcome::Stale);
         status.forwarded = status.forwarded.filter(|_| !was_stored);
         let response = loaded.entry.value::<CachedResponse>();
         status.origin_status = response.filter(|response| response.revalidated).map(|_| 304);
-        self.serve(&loaded.entry, status)
+        let headers = match own {
+            Some(Own::Headers(headers)) if is_own => Some(headers),
+            _ => None,
+        };
+        self.serve(&loaded.entry, status, headers)
+    }
+
+    /// `headers` are the entry's, if they are at hand unpacked.
+    fn serve(&self, entry: &Entry, status: Status, headers: Option<HeaderMap>) -> Ending {
+        let stored = entry.value().expect("the entry was accepted");
+        let (engine, spec) = (self.cache.engine(), self.request.policy.spec());
+        let now = engine.clock.now();
+        let answer = match headers.filter(|_| entry.age(now) < SECOND) {
+            Some(headers) => respond::to_leader(stored, headers, entry.left(now), status),
+            None => respond::from_entry(entry, stored, now, status),
+        };
+        let selective = (!self.is_plain_get()).then_some(&self.request.head);
+        (status.outcome, Ok(cdn::tailor(engine, spec, entry, answer, selective)))
+    }
+
+    /// An answer whose body is still arriving, if it is for this request.
+    fn stream(&self, load: &Load, partial: &Partial, leads: bool) -> Option<(Answer, Outcome)> {
+        let response = partial.value.downcast_ref::<PartialResponse>()?;
+        if redirect::is_to_itself(&self.request.head, &response.head)
+            || !self.request.is_varied_enough(&response.head.headers)
+            || (!leads && self.own_variant(partial.variant.as_ref()).is_some())
+        {
+            return None;
+        }
+        let (miss, load) =
+            (self.clone(), Load::new(load.key.clone(), load.route.clone(), load.rules, None));
+        let reload = async move { Box::pin(miss.pass(&load, Outcome::TooLarge)).await.1.ok() };
+        Some(response.answer(leads, Box::pin(reload)))
+    }
+
+    /// Whether the request goes to the origin unchanged, since its response cannot be shared. A range of
+    /// a large file or a condition on a private page is then the origin's to answer.
+    fn passes(&self, why: Outcome, load: &Load) -> bool {
+        let can_revalidate = load.seen.as_ref().is_some_and(|entry| entry.life.exclusive);
+        matches!(why, Outcome::Nested | Outcome::Session)
+            || !(self.is_plain_get() || can_revalidate)
+    }
+
+    async fn pass(&self, load: &Load, why: Outcome) -> Ending {
+        let (Self { cache, request }, status) = (self, self.status(load, why));
+        let mut head = request.head.clone();
+        let withheld = bypass::withhold_for(cache, &request.policy, &mut head);
+        Nest::attach(&mut head, withheld, why != Outcome::Nested);
+        let call = bypass::call(cache, &request.policy, &head.uri, &head.headers);
+        let asking = request.ask(head);
+        let result = match why {
+            // The inner layer guards its own loads, and its hits need no permit.
+            Outcome::Nested => Ok(asking.await),
+            _ => cache.engine().read(&load.route, call, asking, bypass::is_success).await,
+        };
+        match result {
+            Ok(result) => (why, result.map(|answer| self.mark(load, answer, status))),
+            Err(failure) => self.shed(load, &failure),
+        }
     }
 
     /// The stale entry if allowed, else the origin's own failure for the client that caused it, else
     /// as much of it as can be shared.
-    fn fail(
-        &self,
-        load: &Load,
-        failure: &Failure,
-        own: Option<Result<Answer, S::Failure>>,
-    ) -> (Outcome, Result<Answer, S::Failure>) {
-        let fallback = self.cache.engine().fallback_within(load, self.request.stale_if_error());
+    fn fail(&self, load: &Load, failure: &Failure, own: Option<Own>) -> Ending {
+        let fallback = self.cache.engine().fallback(load, self.request.stale_if_error());
         if let Some(entry) = fallback.filter(|it| self.accepts(it)) {
             let mut status = self.status(load, Outcome::StaleIfError);
             status.origin_status = failure.code().filter(|&code| code >= 400);
-            return (status.outcome, Ok(self.serve(&entry, status)));
+            return self.serve(&entry, status, None);
         }
         let outcome = failure.outcome();
-        if let Failure::Shed(_) = failure {
-            return (
-                outcome,
-                Ok(bypass::refuse(&self.cache, &self.request.policy, &load.route, failure)),
-            );
-        }
-        let response = own.unwrap_or_else(|| {
-            let made = || {
-                own::shape(
-                    &self.cache,
-                    &load.route.name,
-                    outcome,
-                    respond::from_failure(failure, 0),
-                )
-            };
-            Ok(respond::shared_failure(failure).unwrap_or_else(made))
-        });
+        let made = || {
+            own::shape(&self.cache, &load.route.name, outcome, respond::from_failure(failure, 0))
+        };
+        let response = match (failure, own) {
+            (Failure::Shed(_), _) => return self.shed(load, failure),
+            (_, Some(Own::Failure(response))) => response,
+            _ => Ok(respond::shared_failure(failure).unwrap_or_else(made)),
+        };
         (outcome, response.map(|answer| self.finish(load, answer, outcome)))
     }
 
-    fn serve(&self, entry: &Entry, status: Status) -> Answer {
-        let response = entry.value().expect("the entry was accepted");
-        let (engine, spec) = (self.cache.engine(), self.request.policy.spec());
-        let answer = respond::from_entry(entry, response, engine.clock.now(), status);
-        cdn::tailor(
-            engine,
-            spec,
-            entry,
-            answer,
-            (!self.is_plain_get()).then_some(&self.request.head),
+    fn shed(&self, load: &Load, failure: &Failure) -> Ending {
+        (
+            failure.outcome(),
+            Ok(bypass::refuse(&self.cache, &self.request.policy, &load.route, failure)),
         )
     }
 
+    /// Readies an answer that came from a load and not from an entry.
     fn finish(&self, load: &Load, answer: Answer, outcome: Outcome) -> Answer {
-        let mut answer = self.status(load, outcome).mark(self.request.restrict(answer, outcome));
+        let answer = self.mark(load, answer, self.status(load, outcome));
+        if self.is_plain_get() { answer } else { respond::tailor(answer, &self.request.head) }
+    }
+
+    fn mark(&self, load: &Load, answer: Answer, status: Status) -> Answer {
+        let mut answer = status.mark(self.request.restrict(answer, status.outcome));
         unknown::explain(
             &self.cache,
             &load.route.name,
             &self.request.unknown,
             answer.headers_mut(),
         );
-        self.tailor(answer)
+        answer
     }
 
     fn is_plain_get(&self) -> bool {
         !self.request.flags.selective && self.request.head.method != Method::HEAD
-    }
-
-    fn tailor(&self, answer: Answer) -> Answer {
-        if self.is_plain_get() { answer } else { respond::tailor(answer, &self.request.head) }
     }
 
     /// Says why the request went towards the origin (RFC 9211 §2.2).
@@ -282,24 +272,10 @@ impl<S: Origin<B>, B: Default + Send + 'static> MissHandler<S, B> {
     }
 }
 
-/// Whether a response that an earlier release stored is sure to be right for this route. Those releases
-/// kept neither routers apart, nor users who were named by an unknown header.
-fn trusts_unmarked(context: &RouteContext<'_>) -> bool {
-    let spec = context.policy.spec();
-    let knew_users = spec.ttl.is_none()
-        || matches!(spec.keying.audience, Audience::Public)
-        || !(spec.keying.may_not_know_users() || context.unidentified);
-    context.cache.engine().fleet.is_some()
-        && knew_users
-        && (context.router.mark == RouterId::SCOPED.mark || context.cache.layers().is_single())
-}
-
-impl<S: Origin<B>, B: Default + Send + 'static> Caller for MissHandler<S, B> {
-    fn loader(&mut self, _: usize, load: &Load) -> Box<dyn Loader> {
+impl Caller for Miss {
+    fn loader(&mut self, _: &Load) -> Box<dyn crate::engine::Loader> {
         replay::note_loader(&self.cache, &self.request);
-        let leader = self.leader.clone().filter(|_| !load.is_refresh());
-        let (request, origin) = (self.request.clone(), self.origin.clone());
-        Box::new(HttpLoader { request, origin, leader, body: PhantomData })
+        Box::new(HttpLoader(self.request.clone()))
     }
 
     fn accepts(&self, entry: &Entry) -> bool {
@@ -310,49 +286,5 @@ impl<S: Origin<B>, B: Default + Send + 'static> Caller for MissHandler<S, B> {
                 && (self.request.unknown.is_empty()
                     || self.request.is_varied_enough(&response.original()))
         })
-    }
-
-    fn variant(&self, vary_names: &VaryNames) -> Option<Key> {
-        Some(self.request.variant(vary_names))
-    }
-
-    /// Sent unchanged, a range of a large file or a condition on a private page is the origin's to answer.
-    fn takes_back(&self, why: Outcome, load: &Load) -> bool {
-        let can_revalidate = load.seen.as_ref().is_some_and(|entry| entry.life.exclusive);
-        matches!(why, Outcome::Nested | Outcome::Session)
-            || !(self.is_plain_get() || can_revalidate)
-    }
-
-    /// A 429 may be about the client who asked first.
-    fn retries(&self, failure: &Failure, load: &Load) -> bool {
-        failure.code() == Some(StatusCode::TOO_MANY_REQUESTS.as_u16())
-            && !self.is_answered()
-            && self.cache.engine().fallback(load).is_none()
-    }
-
-    /// A range and `store_if` need the whole body, and a condition the `ETag` that is made of it.
-    fn streams(&self) -> bool {
-        !self.request.flags.selective && self.request.policy.spec().bodies.store.is_empty()
-    }
-
-    fn stream(&mut self, partial: &Partial, leads: bool, load: &Load) -> bool {
-        let Some(response) = partial.value.downcast_ref::<PartialResponse>() else { return false };
-        if redirect::is_to_itself(&self.request.head, &response.head)
-            || !self.request.is_varied_enough(&response.head.headers)
-        {
-            return false;
-        }
-        let (cache, request, origin) =
-            (self.cache.clone(), self.request.clone(), self.origin.clone());
-        let again = Self { cache, request, origin, leader: None, body: PhantomData };
-        let load = Load::new(load.key.clone(), load.route.clone(), load.rules, None);
-        let reload = async move { Box::pin(again.pass(&load, Outcome::TooLarge)).await.1.ok() };
-        let (answer, outcome) = response.answer(leads, Box::pin(reload));
-        let sender = self.leader.as_ref().and_then(|leader| leader.lock().take());
-        sender.is_some_and(|sender| sender.send((Ok(answer), outcome)).is_ok())
-    }
-
-    fn is_answered(&self) -> bool {
-        self.leader.as_ref().is_some_and(|leader| leader.lock().is_none())
     }
 }

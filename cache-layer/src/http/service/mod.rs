@@ -3,6 +3,7 @@
 pub(crate) mod bypass;
 mod checked;
 pub(crate) mod future;
+mod hit;
 mod in_context;
 pub(crate) mod inspect;
 pub(crate) mod layer;

@@ -86,7 +86,7 @@ impl PoliciesHandle {
         }
         // Nothing else would free a pinned entry that no request can reach any more.
         if !unreachable.is_empty() {
-            engine.store.pinned(|entry| !unreachable.contains(&entry.route));
+            engine.store.remove_pinned(|entry| unreachable.contains(&entry.route));
         }
     }
 

@@ -1,26 +1,17 @@
-//! Where every request enters, and where a hit ends: no await, no box, and the key on the stack.
+//! Where every request enters: it gets a key, is looked up, and is answered or becomes a miss.
 
-use http::{Method, Request};
+use http::Request;
 use http_body::Body;
 
 use super::future::{ResponseFuture, State};
-use super::miss::MissHandler;
-use super::{bypass, checked, in_context, with_body};
-use crate::core::freshness::{Decision, Demand};
-use crate::core::{Content, Entry, Mode, Outcome};
-use crate::http::load::cdn;
-use crate::http::load::origin::Origin;
+use super::hit::{self, Found};
+use super::{bypass, checked, in_context, miss, with_body};
+use crate::core::{Mode, Outcome};
+use crate::http::load::origin::{Origin, share};
 use crate::http::modes::serve::{self as modes, LazyOrigin};
 use crate::http::request::context::RouteContext;
 use crate::http::request::lookup::Lookup;
-use crate::http::request::{flags, key, redirect, session};
-use crate::http::response::cached::CachedResponse;
-use crate::http::response::outcome;
-use crate::http::response::respond::{self, OwnCopy, Status};
-use crate::store::Seated;
-
-/// An entry with this many hits is worth the memory that makes the next ones quicker.
-const HITS_TO_PREPARE: u32 = 8;
+use crate::http::request::{flags, session};
 
 #[inline]
 pub(crate) fn serve<S, B>(
@@ -91,87 +82,24 @@ where
         return ResponseFuture(State::Waiting(bypass::bypass(context, request, why, origin())));
     }
 
-    let (engine, spec) = (context.cache.engine(), context.policy.spec());
-    if engine.is_behind() {
-        lookup.demand.behind = engine.ticket();
-    }
-    let is_whole = !lookup.flags.selective && request.method != Method::HEAD;
-    let takes_any_entry =
-        is_whole && lookup.demand == Demand::default() && lookup.unknown.is_empty();
-    let mut is_sample;
-    loop {
-        let plain_hit = |entry: &Entry, copy: &mut OwnCopy| {
-            let now = takes_any_entry.then(|| engine.clock.now())?;
-            engine.count_if_plain_hit(entry, &spec.rules, now).then(|| copy.hit(entry.age(now)))
-        };
-        is_sample = match engine.store.front().serve(lookup.key.bytes(), plain_hit) {
-            Seated::Served(answer) => return ResponseFuture(State::Ready(Some(answer))),
-            seated => matches!(seated, Seated::Sample),
-        };
-        lookup.seen = engine.store.get(lookup.key.bytes());
-        let Some(Entry { content: Content::Varies(vary_names, _), .. }) = lookup.seen.as_deref()
-        else {
-            break;
-        };
-        lookup.seen.as_ref().inspect(|marker| marker.touch(1));
-        key::write_variant(
-            &mut lookup.key,
-            &request,
-            vary_names,
-            &spec.keying,
-            context.cache.credentials(),
-        );
-    }
-
-    let mut is_unvaried = !lookup.unknown.is_empty() && lookup.is_unvaried(&context);
-    if !is_whole && request.method == Method::HEAD && !is_unvaried {
-        lookup.look_as_head(&context, &request);
-        is_unvaried = !lookup.unknown.is_empty() && lookup.is_unvaried(&context);
-    }
-    if is_unvaried {
-        let (request, unknown) = (Request::from_parts(request, body), lookup.unknown);
-        return ResponseFuture(State::Waiting(bypass::unknown(
-            context,
-            request,
-            unknown,
-            origin(),
-        )));
-    }
-
-    if let Some(entry) = &lookup.seen
-        && let Some(stored) = entry.value::<CachedResponse>()
-        && !redirect::loops(&request, stored)
-        && let now = engine.clock.now()
-        && let decision = engine.decide(entry, &spec.rules, &lookup.demand, now)
-        && decision != Decision::Load
-    {
-        let outcome = engine.count_hit(entry, decision, now);
-        if !stored.is_prepared()
-            && entry.popularity() >= HITS_TO_PREPARE
-            && request.method != Method::HEAD
-        {
-            stored.prepare();
-            engine.store.weigh_again(&lookup.key.finish(lookup.base), entry);
-        }
-        if is_whole && outcome == Outcome::Hit && decision == Decision::Serve {
-            if is_sample {
-                engine.store.seat(lookup.key.finish(lookup.base), entry, OwnCopy::of(stored));
+    ResponseFuture(match hit::find(&context, &request, &mut lookup) {
+        Found::Answer(answer) => State::Ready(Some(answer)),
+        Found::Stale(answer) => {
+            if !session::is_exposed(&context, &request) {
+                miss::refresh(context, request, lookup, share(origin()));
             }
-            return ResponseFuture(State::Ready(Some(respond::hit(stored, entry.age(now)))));
+            State::Ready(Some(answer))
         }
-        let answer = respond::from_entry(entry, stored, now, Status::of(outcome, None));
-        let answer = cdn::tailor(engine, spec, entry, answer, (!is_whole).then_some(&request));
-        if decision == Decision::Refresh && !session::is_exposed(&context, &request) {
-            MissHandler::refresh(context, request, lookup, origin());
+        Found::NotForIt => {
+            let request = Request::from_parts(request, body);
+            State::Waiting(bypass::unknown(context, request, lookup.unknown, origin()))
         }
-        return ResponseFuture(State::Ready(Some(outcome::note(engine, outcome, answer))));
-    }
-    if session::is_exposed(&context, &request) {
-        let request = Request::from_parts(request, body);
-        let bypass = bypass::bypass(context, request, Outcome::Session, origin());
-        return ResponseFuture(State::Waiting(bypass));
-    }
-    ResponseFuture(State::Waiting(MissHandler::miss(context, request, lookup, origin())))
+        Found::Nothing if session::is_exposed(&context, &request) => {
+            let request = Request::from_parts(request, body);
+            State::Waiting(bypass::bypass(context, request, Outcome::Session, origin()))
+        }
+        Found::Nothing => State::of_miss(miss::begin(context, request, lookup, share(origin()))),
+    })
 }
 
 fn serve_again<S: Origin<B>, B: Body + Default + Send + 'static>(

@@ -25,13 +25,13 @@ pub(crate) async fn send<S: Origin<B>, B: Send + 'static>(
 ) -> Result<Answer, S::Failure> {
     // Until the origin has taken it, a write can still be cancelled.
     let origin = origin.when_ready().await?;
-    let (engine, tags) = (cache.engine().clone(), address.tags());
+    let (engine, tag) = (cache.engine().clone(), address.tag());
     let keeps_url = request.extensions().get::<KeepsUrl>().cloned().unwrap_or_default();
     let kept = keeps_url.clone();
     let purge = move || {
-        tags.iter()
-            .filter(|_| !kept.is_set())
-            .for_each(|&tag| engine.purge(Purge::hard(tag), PurgeSource::Write))
+        if !kept.is_set() {
+            engine.purge(Purge::hard(tag), PurgeSource::Write);
+        }
     };
     // It may have committed before it failed. RFC 9111 §4.4 leaves that out, so `Policy::http` does.
     let distrusts_errors = policy.spec().ttl.is_some();
@@ -54,7 +54,7 @@ pub(crate) async fn send<S: Origin<B>, B: Send + 'static>(
             Ok(answer)
         }
     };
-    cache.engine().write(write, purge).await
+    crate::engine::write(cache.engine(), write, purge).await
 }
 
 /// Applies and queues both at once. The future only waits for the fleet.
@@ -88,13 +88,13 @@ fn purges(address: &Address, answer: &Answer, keeps_url: bool) -> Vec<Tag> {
     let headers = answer.headers();
     let mut tags: Vec<Tag> = groups::names(headers, groups::INVALIDATION)
         .iter()
-        .flat_map(|group| address.group_tags(group))
+        .map(|group| address.group_tag(group))
         .collect();
     if answer.status().is_success() || answer.status().is_redirection() {
         let named = [LOCATION, CONTENT_LOCATION].map(|name| address.resolve(headers.get(name)?));
         let urls = [address].into_iter().chain(named.iter().flatten());
-        let is_purged = |url: &&Address| !keeps_url || url.normal_tag() != address.normal_tag();
-        tags.extend(urls.filter(is_purged).flat_map(Address::tags));
+        let is_purged = |url: &&Address| !keeps_url || url.tag() != address.tag();
+        tags.extend(urls.filter(is_purged).map(Address::tag));
     }
     tags.extend(created(answer.status()));
     tags

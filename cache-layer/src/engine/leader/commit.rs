@@ -1,0 +1,234 @@
+//! What is kept of a load's result, here and in the backend.
+
+use std::sync::Arc;
+
+use super::Leader;
+use crate::backend::{Lease, Position, ReleaseReason};
+use crate::core::freshness::{adaptive_lead, may_fall_back};
+use crate::core::{
+    Content, Dependencies, Entry, Key, Lifetimes, Millis, Outcome, SECOND, Tag, VaryNames,
+};
+use crate::engine::Engine;
+use crate::engine::ahead::{self, REFRESH_WEIGHT};
+use crate::engine::flight::{End, LoadedEntry};
+use crate::engine::load::Ahead;
+use crate::engine::loader::{LoadResult, Marker, NewEntry};
+
+/// How long a hit-for-miss marker lasts after the last response that could not be shared.
+const HIT_FOR_MISS_TTL: Millis = 10 * SECOND;
+
+/// The state of things just before a load calls the origin.
+#[derive(Clone, Default)]
+pub(in crate::engine) struct Snapshot {
+    pub(in crate::engine) id: u64,
+    at: Millis,
+    pub(in crate::engine) purge_log: u64,
+    fleet_log: Position,
+    /// What the load went on to read.
+    pub(in crate::engine) dependencies: Dependencies,
+}
+
+impl Snapshot {
+    /// For a load that has yet to get its permit.
+    pub(super) fn pending(id: u64) -> Self {
+        Self { id, ..Self::default() }
+    }
+
+    pub(in crate::engine) fn take(engine: &Engine, id: u64) -> Self {
+        let fleet_log = engine.fleet.as_ref().map(|fleet| fleet.position()).unwrap_or_default();
+        let (at, purge_log) = (engine.clock.now(), engine.purge_log.head());
+        Self { id, at, purge_log, fleet_log, dependencies: Dependencies::default() }
+    }
+}
+
+impl Leader<'_> {
+    /// Keeps what can be kept of `result`, which is `None` if the origin was not called, and ends the lease.
+    pub(super) async fn commit(
+        &mut self,
+        result: Option<LoadResult>,
+        snapshot: Snapshot,
+        lease: Option<Lease<'_>>,
+    ) -> End {
+        let (reason, end) = match result {
+            Some(LoadResult::Entry(new)) => return self.commit_entry(new, snapshot, lease).await,
+            Some(LoadResult::Unshareable(why, Marker::Shared)) => {
+                Box::pin(self.commit_marker(why, snapshot, lease)).await;
+                return End::Unshareable(why);
+            }
+            Some(LoadResult::Unshareable(why, marker)) => {
+                (Some(ReleaseReason::ALONE), self.mark_here(why, marker, &snapshot))
+            }
+            Some(LoadResult::Failed(failure)) => (failure.code(), End::Failed(failure)),
+            None => (None, End::Retry),
+        };
+        if let Some(lease) = lease {
+            Box::pin(lease.release(reason)).await;
+        }
+        end
+    }
+
+    pub(in crate::engine) async fn commit_entry(
+        &mut self,
+        mut new: NewEntry,
+        mut snapshot: Snapshot,
+        lease: Option<Lease<'_>>,
+    ) -> End {
+        for observer in self.engine.observers.iter() {
+            observer.loaded(&self.load, &mut new, &snapshot.dependencies);
+        }
+        let variant = new.variant.take();
+        let mut entry = self.entry_of(new, &mut snapshot);
+        let refreshes_ahead = self.adopt(&mut entry);
+        let entry = Arc::new(entry);
+        let (vary_names, key) = match &variant {
+            Some((vary_names, key)) => (Some(vary_names), key.clone()),
+            None => (None, self.load.key.base()),
+        };
+        let stored = self.publish(&key, &entry, vary_names, snapshot.fleet_log, lease).await;
+        self.load.route.guard.remember(&entry);
+        if stored && refreshes_ahead {
+            self.refresh_ahead(&key, &entry);
+        }
+        let (outcome, since) = (Outcome::Loaded, snapshot.purge_log);
+        End::Entry(LoadedEntry { entry, variant, outcome, stored, since })
+    }
+
+    /// Gives a result its final lifetimes and tags.
+    fn entry_of(&self, new: NewEntry, snapshot: &mut Snapshot) -> Entry {
+        let NewEntry { mut value, mut life, mut tags, .. } = new;
+        let Engine { settings, purge_log, clock, .. } = &**self.engine;
+        let now = clock.now();
+        if self.load.rules.jitter && !life.is_pinned() {
+            let draw = f64::from(snapshot.id as u32) / f64::from(u32::MAX);
+            life.fresh -= (life.fresh as f64 * settings.jitter * draw) as Millis;
+        }
+        let (is_outdated, intended) = (snapshot.dependencies.is_outdated, life);
+        std::mem::take(&mut snapshot.dependencies).apply(&mut tags, &mut life, now);
+        if settings.replica_lag > 0 && !self.load.is_set {
+            purge_log.allow_for_lag(&mut life, &tags, settings.replica_lag, snapshot.at, now);
+        }
+        if life != intended {
+            value.shorten(&life);
+        }
+        let mut entry =
+            Entry::new(snapshot.id, Content::Value(value), life, now, snapshot.purge_log);
+        if is_outdated {
+            entry.mark_due();
+        }
+        purge_log.stamp(&mut tags, snapshot.purge_log);
+        entry.tags = tags.into();
+        entry.cost = u32::try_from(now - snapshot.at).unwrap_or(u32::MAX);
+        entry
+    }
+
+    /// Leaves a hit-for-miss marker for every node.
+    async fn commit_marker(&mut self, why: Outcome, snapshot: Snapshot, lease: Option<Lease<'_>>) {
+        let key = self.load.key.clone();
+        // Loads that run alone overlap, and a late one must not undo a value that another stored.
+        let is_new_value = |entry: Arc<Entry>| {
+            entry.id != self.load.seen_id() && !matches!(entry.content, Content::HitForMiss(_))
+        };
+        if lease.is_some() || !self.engine.store.peek(key.bytes()).is_some_and(is_new_value) {
+            let marker = self.marker(why, HIT_FOR_MISS_TTL, &snapshot);
+            self.publish(&key, &marker, None, snapshot.fleet_log, lease).await;
+        }
+    }
+
+    /// Leaves one for this node alone.
+    fn mark_here(&self, why: Outcome, marker: Marker, snapshot: &Snapshot) -> End {
+        let (engine, key) = (self.engine, &self.load.key);
+        let is_of_use = |entry: Arc<Entry>| {
+            matches!(entry.content, Content::Varies(..))
+                || (engine.purge_log.keeps(&entry) && may_fall_back(&entry, engine.clock.now()))
+        };
+        let (why, ttl) = match marker {
+            Marker::None => return End::Retry,
+            Marker::Partial(why) if engine.store.peek(key.bytes()).is_some_and(is_of_use) => {
+                return End::Unshareable(why);
+            }
+            Marker::Partial(why) => (why, HIT_FOR_MISS_TTL),
+            Marker::Shared => (why, HIT_FOR_MISS_TTL),
+            Marker::Local(ttl) => (why, ttl),
+        };
+        self.insert(key, &self.marker(why, ttl, snapshot), None);
+        End::Unshareable(why)
+    }
+
+    fn marker(&self, why: Outcome, ttl: Millis, snapshot: &Snapshot) -> Arc<Entry> {
+        let (content, life) = (Content::HitForMiss(why), Lifetimes::fresh_for(ttl));
+        let mut marker =
+            Entry::new(snapshot.id, content, life, self.engine.clock.now(), snapshot.purge_log);
+        marker.route = self.load.route.id;
+        Arc::new(marker)
+    }
+
+    /// Returns whether the entry was stored. That of a leader who has lost the lease is kept nowhere.
+    async fn publish(
+        &mut self,
+        key: &Key,
+        entry: &Arc<Entry>,
+        vary_names: Option<&VaryNames>,
+        since: Position,
+        lease: Option<Lease<'_>>,
+    ) -> bool {
+        // Even a purged entry is committed: the log hides it from all but those who waited for it.
+        if let Some(lease) = lease
+            && !Box::pin(lease.commit(key, entry, vary_names, since)).await
+        {
+            return false;
+        }
+        let _no_set_between = key.is_of_value().then(|| self.engine.sets.lock());
+        !self.is_outdone_by_set() && self.insert(key, entry, vary_names)
+    }
+
+    /// Whether a value was set after the load looked. The set's purge does not see to that, since a load
+    /// that was asked for before it may reach the origin after it.
+    fn is_outdone_by_set(&self) -> bool {
+        let (engine, load) = (self.engine, &self.load);
+        let was_set = |it: Arc<Entry>| {
+            it.id != load.seen_id() && it.tags.contains(&Tag::SET) && engine.is_usable(&it)
+        };
+        load.key.is_of_value()
+            && !load.is_set
+            && engine.store.peek(load.key.bytes()).is_some_and(was_set)
+    }
+
+    /// Stores the entry unless it has been purged.
+    pub(super) fn insert(&self, key: &Key, entry: &Arc<Entry>, names: Option<&VaryNames>) -> bool {
+        let engine = self.engine;
+        engine.observers.iter().for_each(|observer| observer.stored(entry));
+        if !engine.purge_log.keeps(entry) {
+            return false;
+        }
+        if key.is_variant() {
+            engine.store.insert_variant(key, entry.clone(), names);
+        } else {
+            engine.store.insert(key.clone(), entry.clone());
+        }
+        engine.keep_sweeping();
+        true
+    }
+
+    /// Fills in what an entry takes from its load and from the entry that it replaces. Returns whether
+    /// it is to be refreshed ahead, in which case its weight includes the loader's.
+    pub(super) fn adopt(&mut self, entry: &mut Entry) -> bool {
+        let (load, previous) = (&self.load, self.load.seen.as_deref());
+        (entry.route, entry.revision) = (load.route.id, load.rules.revision);
+        entry.heat = previous.map_or(0, |old| old.popularity().div_ceil(2));
+        entry.lead = match load.rules.ahead {
+            Some(Ahead::By(lead)) => u32::try_from(lead).unwrap_or(u32::MAX),
+            Some(Ahead::Adaptive) => adaptive_lead(entry.cost, previous, self.engine.clock.now()),
+            None => return false,
+        };
+        let expires = entry.life.fresh > 0 && !entry.life.is_pinned();
+        let weight = self.loader.as_mut().filter(|_| expires).and_then(|loader| loader.retain());
+        entry.refresh_weight = weight.map_or(0, |weight| (weight + REFRESH_WEIGHT) as u32);
+        weight.is_some()
+    }
+
+    pub(super) fn refresh_ahead(&mut self, key: &Key, entry: &Arc<Entry>) {
+        if let Some(loader) = self.loader.take() {
+            ahead::schedule(self.engine, &self.load, key, loader, entry);
+        }
+    }
+}
