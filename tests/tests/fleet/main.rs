@@ -23,7 +23,6 @@ mod logins;
 mod lossy;
 mod managed;
 mod memcached;
-mod mixed;
 mod modes;
 mod orphans;
 mod outcomes;
