@@ -5,9 +5,10 @@
 
 use std::sync::Arc;
 
+use super::Engine;
 use super::load::Load;
 use crate::core::freshness::Demand;
-use crate::core::{Clock, Dependencies, Entry, Lifetimes, Millis, Tag};
+use crate::core::{Dependencies, Entry, Lifetimes, Millis, Tag};
 use crate::origin::ActiveCall;
 
 /// Nodes differ by a round trip in when they take an entry to expire.
@@ -17,7 +18,8 @@ const EXPIRY_SLACK: Millis = 100;
 pub(crate) struct Dependent(pub(super) Arc<ActiveCall>);
 
 /// Tells the code inside a load what it needs to know before it reads a value.
-pub(super) fn prepare(dependencies: &mut Dependencies, load: &Load, clock: Clock) {
+pub(super) fn prepare(dependencies: &mut Dependencies, load: &Load, engine: &Engine) {
+    dependencies.families = Some(engine.purge_log.families.clone());
     dependencies.route = Some(load.route.name.clone());
     dependencies.replaces = load.seen.as_ref().map(Arc::downgrade).unwrap_or_default();
     if !load.rules.bubbling {
@@ -25,7 +27,7 @@ pub(super) fn prepare(dependencies: &mut Dependencies, load: &Load, clock: Clock
     } else if let Some(old) = load.seen.as_ref().filter(|it| load.is_refresh() && !it.is_due())
         && !old.life.is_pinned()
     {
-        let now = clock.now();
+        let now = engine.clock.now();
         let moment = Some(now + old.left(now).max(0) + EXPIRY_SLACK);
         dependencies.must_outlast = dependencies.must_outlast.max(moment);
     }

@@ -97,7 +97,7 @@ impl Engine {
     ) -> (T, DirectLoad) {
         self.start();
         let (interest, parent) = (Arc::<Interest>::default(), ActiveCall::current());
-        super::bubble::prepare(&mut interest.dependencies.lock(), load, self.clock);
+        super::bubble::prepare(&mut interest.dependencies.lock(), load, self);
         let _interest = InterestGuard::new(interest.clone(), parent.as_ref());
         let call = ActiveCall::unguarded(&self.limit, load.key.clone(), parent, interest);
         let (began, mut snapshot) = (Instant::now(), Snapshot::take(self, 0));

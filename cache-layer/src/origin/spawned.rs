@@ -109,8 +109,11 @@ impl StandIn {
         let Some(first) = self.0.first() else { return work.await };
         let (key, interest) = (KeyBuf::default().finish(0), Arc::<Interest>::default());
         let loads = Vec::from_iter(self.0.iter().filter_map(|call| call.clone().nearest_load()));
-        interest.dependencies.lock().must_outlast =
-            loads.iter().filter_map(|load| load.dependencies().must_outlast).max();
+        for load in &loads {
+            let (mut own, its) = (interest.dependencies.lock(), load.dependencies());
+            own.must_outlast = own.must_outlast.max(its.must_outlast);
+            own.families.clone_from(&its.families);
+        }
         let call = ActiveCall::unguarded(&first.cache, key, Some(first.clone()), interest);
         let output = call.clone().scope(work).await;
         let read = call.dependencies().clone();

@@ -93,7 +93,7 @@ impl<'e> Leader<'e> {
     async fn call(&mut self, flight: &Arc<Flight>, snapshot: &mut Snapshot) -> Option<LoadResult> {
         let (engine, mut loader) = (self.engine, self.loader.take()?);
         let (load, is_batched) = (&self.load, loader.is_batched());
-        super::bubble::prepare(&mut flight.interest().dependencies.lock(), load, engine.clock);
+        super::bubble::prepare(&mut flight.interest().dependencies.lock(), load, engine);
         let mut start = |deadline| {
             *snapshot = Snapshot::take(engine, snapshot.id);
             let previous = load.seen.clone().filter(|entry| engine.is_kept(entry));
