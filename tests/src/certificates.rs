@@ -1,5 +1,6 @@
 //! A certificate authority made for one test.
 
+use std::path::Path;
 use std::process::Command;
 
 use tempfile::TempDir;
@@ -27,4 +28,22 @@ pub(crate) fn issue() -> TempDir {
          -addext basicConstraints=critical,CA:FALSE -addext subjectAltName=IP:127.0.0.1",
     );
     folder
+}
+
+/// Adds `root.crl`, which revokes `server.crt`, and `v1.crt`, which is self-signed with `server.key`.
+pub(crate) fn add_unusual(folder: &Path) {
+    let config = "[ca]\ndefault_ca = own\n[own]\ndatabase = index\ncrlnumber = number\n\
+        default_md = sha256\ndefault_crl_days = 2\ncertificate = root.crt\nprivate_key = root.key\n";
+    for (name, text) in [("ca.cnf", config), ("index", ""), ("number", "01")] {
+        std::fs::write(folder.join(name), text).expect("a file in a temporary folder");
+    }
+    for arguments in [
+        "ca -config ca.cnf -revoke server.crt",
+        "ca -config ca.cnf -gencrl -out root.crl",
+        "req -new -key server.key -subj /CN=old -out v1.csr",
+        "x509 -req -in v1.csr -signkey server.key -days 2 -out v1.crt",
+    ] {
+        let openssl = find("openssl", &[], "apt-get install openssl");
+        run(Command::new(openssl).current_dir(folder).args(arguments.split(' ')));
+    }
 }

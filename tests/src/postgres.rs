@@ -11,7 +11,9 @@ use tempfile::TempDir;
 use crate::process::{Process, find, run};
 use crate::{Port, certificates};
 
-/// A PostgreSQL server with one empty database, whose log can be followed.
+/// A PostgreSQL server with one empty database, whose log can be followed and whose slots are capped.
+///
+/// It is the system's, or with `POSTGRES_VERSION` one that `scripts/test` has installed.
 #[derive(Debug)]
 pub struct Postgres {
     // First, so that it ends before its port and folder are given up.
@@ -29,7 +31,8 @@ impl Postgres {
         let mut postgres = Self::unstarted();
         let settings = "-D data -U postgres --auth=trust --encoding=UTF8 --locale=C --no-sync";
         run(postgres.command("initdb").args(settings.split(' ')));
-        postgres.write("postgresql.auto.conf", b"wal_level = logical\n");
+        postgres
+            .write("postgresql.auto.conf", b"wal_level = logical\nmax_slot_wal_keep_size = 1GB\n");
         postgres.restart();
         postgres
     }
@@ -44,10 +47,12 @@ impl Postgres {
     }
 
     /// Restarts it so that every role but the superuser needs TLS and its password. Returns the path of
-    /// the root certificate. The server's is for 127.0.0.1.
+    /// the root certificate. The server's is for 127.0.0.1. Beside them are `root.crl`, which revokes
+    /// the server's, and `v1.crt`, an X.509 v1 certificate for the same key.
     pub fn require_tls(&mut self) -> PathBuf {
         let issued = certificates::issue();
-        for name in ["root.crt", "server.crt", "server.key"] {
+        certificates::add_unusual(issued.path());
+        for name in ["root.crt", "root.crl", "server.crt", "server.key", "v1.crt"] {
             self.write(name, &fs::read(issued.path().join(name)).expect("a certificate"));
         }
         self.write("pg_hba.conf", b"host all postgres all trust\nhostssl all all all md5\n");
@@ -57,7 +62,7 @@ impl Postgres {
     }
 
     /// Writes a file of the data folder, which only the server's user may read.
-    fn write(&self, name: &str, bytes: &[u8]) {
+    pub fn write(&self, name: &str, bytes: &[u8]) {
         let path = self.folder.path().join("data").join(name);
         fs::write(&path, bytes).expect("a file in the data folder");
         fs::set_permissions(&path, Permissions::from_mode(0o600)).expect("our own file");
@@ -73,6 +78,21 @@ impl Postgres {
             std::os::unix::fs::chown(&folder, Some(user), Some(group)).expect("root can chown");
         }
         Self { process: None, port: Port::free(), folder, programs: programs(), owner }
+    }
+
+    /// Such as 13 or 18.
+    pub fn version(&self) -> u32 {
+        let version = fs::read_to_string(self.folder.path().join("data/PG_VERSION"));
+        version.expect("a data folder").trim().parse().expect("a version")
+    }
+
+    /// Shuts the server down cleanly, runs `script` in the folder that holds `data`, and starts it again.
+    pub fn while_stopped(&mut self, script: &str) {
+        assert!(self.process.as_ref().is_some_and(|process| process.signal("INT")));
+        let pid = self.folder.path().join("data/postmaster.pid");
+        crate::eventually_blocking("PostgreSQL has shut down", || !pid.exists());
+        run(Command::new("sh").current_dir(&self.folder).args(["-ec", script]));
+        self.restart();
     }
 
     /// The URL of the database, as its superuser.
@@ -116,6 +136,12 @@ impl Postgres {
 
 /// The folder of PostgreSQL's programs. Debian keeps it off `PATH`, one for each version.
 fn programs() -> PathBuf {
+    if let Ok(version) = std::env::var("POSTGRES_VERSION") {
+        let root = std::env::var("POSTGRES_ROOT").unwrap_or_else(|_| "/opt/cache-layer".into());
+        let folder = PathBuf::from(format!("{root}/postgresql-{version}/bin"));
+        assert!(folder.is_dir(), "{} is missing. Run scripts/test", folder.display());
+        return folder;
+    }
     let versions = fs::read_dir("/usr/lib/postgresql").into_iter().flatten().flatten();
     let mut folders: Vec<PathBuf> = versions.map(|version| version.path().join("bin")).collect();
     folders.sort_by(|a, b| b.cmp(a));

@@ -146,6 +146,12 @@ impl Fleet {
         self.state.lock().health
     }
 
+    /// Whether purges pass between this node and the others.
+    #[cfg(feature = "postgres")]
+    pub(crate) fn is_joined(&self) -> bool {
+        self.health() == Health::Up && self.backend.has_quorum()
+    }
+
     /// Whether the other nodes have had time since an outage to deliver what they queued in it.
     pub(crate) fn is_settled(&self) -> bool {
         self.state.lock().returned_at.is_none_or(|at| self.clock.now() - at > SETTLING)

@@ -8,14 +8,15 @@ use std::time::Duration;
 use tokio::sync::watch;
 use tokio::time::Instant;
 
-use super::catalog;
-use super::context::{Config, Context};
+use super::config::Config;
+use super::context::Context;
 use super::error::FollowError;
 use super::feed::{Feed, Target};
 use super::follower::Follower;
 use super::progress::{Progress, keep_bound};
 use super::reader::Reader;
-use super::wire::{Address, Client};
+use super::setup;
+use super::wire::{Address, Client, PasswordProvider};
 use crate::core::{FOREVER, PurgeKind, Tag, duration};
 use crate::{Cache, KnownIds};
 
@@ -37,6 +38,7 @@ pub struct FollowerBuilder {
     cache: Cache,
     url: String,
     replicas: Vec<String>,
+    password: Option<PasswordProvider>,
     publication: String,
     slot: String,
     max_staleness: Duration,
@@ -60,17 +62,18 @@ impl Cache {
     /// # Ok(()) }
     /// ```
     ///
-    /// It reads the database's log by logical replication. In a fleet one node reads, through a slot
-    /// that outlives it. A cache on its own reads through a temporary slot.
+    /// It reads the database's log by logical replication. In a fleet one node reads for all. Its slot
+    /// outlives it only if the server has `max_slot_wal_keep_size`, so that no slot can fill the disk.
     ///
-    /// The URL must lead to the primary, and not through a pooler. It takes libpq's `sslmode`,
-    /// `sslrootcert`, `sslcert`, `sslkey`, `channel_binding`, `options` and `host`. What it leaves out
-    /// comes from `PGPASSWORD` and the like.
+    /// The URL must lead to the primary, and not through a pooler. Of several hosts, the one that is the
+    /// primary is used. Each of libpq's options is honoured or refused, and what the URL leaves out comes
+    /// from `PGPASSWORD` and the like.
     pub fn follow_postgres(&self, url: impl Into<String>) -> FollowerBuilder {
         FollowerBuilder {
             cache: self.clone(),
             url: url.into(),
             replicas: Vec::new(),
+            password: None,
             publication: DEFAULT_NAME.into(),
             slot: DEFAULT_NAME.into(),
             max_staleness: Duration::from_secs(10),
@@ -88,7 +91,11 @@ impl FollowerBuilder {
     /// `char(n)` loses its padding, and `NULL` is empty.
     ///
     /// Every tag that fits a template is purged after a `TRUNCATE`, a change to the table's
-    /// definition, or changes that name over 10,000 of them at once.
+    /// definition, or changes that name over 10,000 of them at once. The same goes for each update or
+    /// delete if a tag's column is outside the replica identity, which is the primary key by default.
+    /// It goes for every change if the column is generated, or its equal values can be spelt differently.
+    /// Only integers, `uuid`, `date`, booleans, enums, `numeric` with no fraction, text under a
+    /// deterministic collation, and domains over these have one spelling. `start` logs each such tag.
     pub fn table(self, table: &str, tags: impl IntoIterator<Item: Into<String>>) -> Self {
         self.feed(table, tags, Target::Tags(PurgeKind::Hard))
     }
@@ -143,6 +150,30 @@ impl FollowerBuilder {
         self
     }
 
+    /// Takes the password from `provider`, for one that is rotated or a token that expires. It is called
+    /// with the host's name for each new connection, and its answer replaces any password in a URL.
+    ///
+    /// ```
+    /// # async fn fetch_token(host: &str) -> std::io::Result<String> { Ok(host.into()) }
+    /// # let cache = cache_layer::Cache::builder().build().unwrap();
+    /// let builder = cache
+    ///     .follow_postgres("postgres://cache@db/shop?sslmode=verify-full")
+    ///     .password_provider(|host| async move { fetch_token(&host).await });
+    /// ```
+    pub fn password_provider<F, Fut, E>(mut self, provider: F) -> Self
+    where
+        F: Fn(String) -> Fut + Send + Sync + 'static,
+        Fut: Future<Output = Result<String, E>> + Send + 'static,
+        E: fmt::Display,
+    {
+        let failed = |error: E| FollowError::new(error).context("the password provider failed");
+        self.password = Some(Arc::new(move |host| {
+            let answer = provider(host);
+            Box::pin(async move { answer.await.map_err(failed) })
+        }));
+        self
+    }
+
     /// How long after a commit an old entry may still be served when the follower is behind or away.
     /// The default is 10 s, and the least is 1 s.
     ///
@@ -182,7 +213,7 @@ impl FollowerBuilder {
         let (engine, slot) = (self.cache.engine().clone(), self.slot.clone());
         let config = self.config()?;
         let mut client = Client::new(&config.primary);
-        let server = catalog::check(&mut client, &config).await?;
+        let server = setup::check(&mut client, &config, engine.shared_fleet().is_some()).await?;
         engine.start();
         engine.catch_up().await;
 
@@ -197,7 +228,8 @@ impl FollowerBuilder {
             modes: self.cache.modes().clone(),
             server,
             source: Default::default(),
-            is_vacant: watch::Sender::new(false),
+            slot: watch::Sender::default(),
+            announcement: Default::default(),
         });
         let patience = START.min(context.config.max_staleness);
         let (follower, started) = (Follower(context.clone()), Instant::now() + patience - MARGIN);
@@ -228,13 +260,15 @@ impl FollowerBuilder {
         )?;
         require(self.max_staleness.as_secs() >= 1, "`max_staleness` must be at least 1 s")?;
         let feed = |(table, tag, target): (_, String, _)| Feed::new(table, &tag, target);
+        let address = |url: &String| Ok(Address::parse(url)?.with_password(self.password.as_ref()));
+        let replicas: Vec<_> = self.replicas.iter().map(address).collect::<Result<_, _>>()?;
+        require(
+            replicas.iter().all(Address::is_one_server),
+            "give each `replica` a URL of its own",
+        )?;
         Ok(Config {
-            primary: Address::parse(&self.url)?,
-            replicas: self
-                .replicas
-                .iter()
-                .map(|url| Address::parse(url))
-                .collect::<Result<_, _>>()?,
+            primary: address(&self.url)?,
+            replicas,
             publication: self.publication.clone(),
             slot: match self.cache.engine().shared_fleet() {
                 Some(_) => self.slot.clone(),

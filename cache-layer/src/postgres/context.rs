@@ -4,26 +4,19 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
+use parking_lot::Mutex;
 use tokio::sync::watch;
+use tokio::time::sleep;
 
-use super::feed::{Feed, Purges};
+use super::config::Config;
+use super::feed::Purges;
+use super::slot::{Announcement, Slot};
 use super::source::Source;
-use super::wire::{APPLICATION, Address};
 use crate::backend::Fleet;
 use crate::core::{Purge, PurgeKind, PurgeSource};
 use crate::engine::Engine;
 use crate::modes::Modes;
 use crate::purge::FollowerState;
-
-pub(super) struct Config {
-    pub(super) primary: Address,
-    pub(super) replicas: Vec<Address>,
-    pub(super) publication: String,
-    /// Without a fleet it is temporary, and has a name of this node's own.
-    pub(super) slot: String,
-    pub(super) max_staleness: Duration,
-    pub(super) feeds: Vec<Feed>,
-}
 
 pub(super) struct Context {
     pub(super) config: Config,
@@ -33,22 +26,10 @@ pub(super) struct Context {
     pub(super) source: OnceLock<Arc<dyn Source>>,
     /// Tells this server's slot from one of the same name on another.
     pub(super) server: String,
-    /// Whether nobody was reading the slot at the last look.
-    pub(super) is_vacant: watch::Sender<bool>,
-}
-
-impl Config {
-    /// Each table once, with the indexes of its feeds.
-    pub(super) fn tables(&self) -> Vec<(&str, Vec<usize>)> {
-        let mut tables: Vec<(&str, Vec<usize>)> = Vec::new();
-        for (index, feed) in self.feeds.iter().enumerate() {
-            match tables.iter_mut().find(|(name, _)| *name == feed.table) {
-                Some((_, indexes)) => indexes.push(index),
-                None => tables.push((&feed.table, vec![index])),
-            }
-        }
-        tables
-    }
+    /// As it was at the last look.
+    pub(super) slot: watch::Sender<Slot>,
+    /// What this node has to say as the slot's reader.
+    pub(super) announcement: Mutex<Option<Announcement>>,
 }
 
 impl Context {
@@ -70,9 +51,17 @@ impl Context {
         self.fleet().map_or(0, |fleet| fleet.position().epoch)
     }
 
-    /// What a reader calls its connection if it purges these tags, into the log of this epoch.
-    pub(super) fn reader_name(&self, epoch: u64) -> String {
-        format!("{APPLICATION} reader {:016x}", self.state.stamp.0 ^ epoch)
+    /// Whether purges can pass between this node and the others, if there are any.
+    pub(super) fn reaches_fleet(&self) -> bool {
+        self.fleet().is_none_or(Fleet::is_joined)
+    }
+
+    /// Waits until the fleet has the purges that were just made.
+    pub(super) async fn deliver(&self, purges: usize) {
+        let Some(fleet) = self.fleet() else { return };
+        while !fleet.deliver(purges).await {
+            sleep(self.tick() / 10).await;
+        }
     }
 
     /// Purges on this node at once, and queues for the others. Returns how many purges that took.

@@ -13,6 +13,17 @@ const PADDED_TEXT: Oid = 1042;
 /// The feeds of each relation, by their indexes. Partitions have those of their table.
 pub(super) type FeedsByRelation = HashMap<Oid, Vec<usize>>;
 
+/// Which changes purge a feed's whole family, even when the stream seems to have their values.
+#[derive(Clone, Copy, Default, PartialEq)]
+pub(super) enum Widening {
+    #[default]
+    Never,
+    /// Updates and deletes: a partition logs less of its old rows than the table that it is sent as.
+    WithOldRow,
+    /// Equal values of a column may be spelt differently.
+    Always,
+}
+
 #[derive(Default)]
 pub(super) struct Transaction {
     /// `None` if there is nothing to wait for on the primary.
@@ -28,6 +39,10 @@ pub(super) struct Transaction {
 #[derive(Default)]
 pub(super) struct Decoder {
     pub(super) relations: FeedsByRelation,
+    /// By the index of the feed.
+    pub(super) widening: Vec<Widening>,
+    /// The domains over types whose values are respelt, each with that type.
+    domains: HashMap<Oid, Oid>,
     columns: Columns,
     open: Option<Transaction>,
     /// During a block, the columns as its transaction sees them. It may have altered a table.
@@ -79,7 +94,12 @@ impl Decoder {
                     self.running.remove(&xid);
                 }
             }
-            Message::Relation(oid, columns) => {
+            Message::Type { oid, base: b"bool" } => _ = self.domains.insert(oid, BOOLEAN),
+            Message::Type { oid, base: b"bpchar" } => _ = self.domains.insert(oid, PADDED_TEXT),
+            Message::Relation(oid, mut columns) => {
+                for column in &mut columns {
+                    column.kind = self.domains.get(&column.kind).copied().unwrap_or(column.kind);
+                }
                 // It may have been attached to a followed table, or have taken the name of one.
                 if self.relations.get(&oid).is_some_and(Vec::is_empty) {
                     self.relations.remove(&oid);
@@ -96,9 +116,12 @@ impl Decoder {
                 open.rows += u64::from(!indexes.is_empty() || source.is_some());
                 source.inspect(|it| it.change(relation, &change, &mut open.purges.derived));
                 for &index in indexes {
-                    if !open.purges.has_whole(index)
-                        && change.add_to(&mut open.purges, index, &feeds[index]).is_none()
-                    {
+                    let is_wide = match self.widening.get(index).copied().unwrap_or_default() {
+                        Widening::Never => open.purges.has_whole(index),
+                        Widening::WithOldRow => old.is_some() && feeds[index].family().is_some(),
+                        Widening::Always => true,
+                    };
+                    if is_wide || change.add_to(&mut open.purges, index, &feeds[index]).is_none() {
                         open.purges.add_whole(index);
                     }
                 }
@@ -111,7 +134,7 @@ impl Decoder {
                     indexes.iter().for_each(|&index| open.purges.add_whole(index));
                 }
             }
-            Message::Other => {}
+            Message::Type { .. } | Message::Other => {}
         }
         None
     }
@@ -131,10 +154,12 @@ impl Change<'_> {
     /// `None` if a value that the template needs is not in the stream.
     fn add_to(&self, purges: &mut Purges, index: usize, feed: &Feed) -> Option<()> {
         let render = |is_old| feed.template.render_with(|name| self.value(name, is_old));
-        let old = if self.old.is_some() { Some(render(true)?) } else { None };
+        // An id that is gone does a filter no harm.
+        let needs_old = self.old.is_some() && matches!(feed.target, Target::Tags(_));
+        let old = if needs_old { Some(render(true)?) } else { self.old.and_then(|_| render(true)) };
         let new = if self.new.is_some() { Some(render(false)?) } else { None };
         let new = new.filter(|new| Some(new) != old.as_ref());
-        let old = old.filter(|_| matches!(feed.target, Target::Tags(_)));
+        let old = old.filter(|_| needs_old);
         old.iter().chain(&new).for_each(|text| purges.add(index, feed, text));
         Some(())
     }

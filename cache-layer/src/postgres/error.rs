@@ -35,6 +35,17 @@ impl FollowError {
         Self { cause: format!("{context}: {}", self.cause), ..self }
     }
 
+    /// Keeps the cause of an earlier attempt, if it was another.
+    pub(super) fn after(self, earlier: Option<Self>) -> Self {
+        match earlier.filter(|earlier| earlier.cause != self.cause) {
+            Some(earlier) => {
+                let code = self.code.or(earlier.code);
+                Self { cause: format!("{}; then: {}", earlier.cause, self.cause), code }
+            }
+            None => self,
+        }
+    }
+
     pub(super) fn code(&self) -> &str {
         self.code.as_deref().unwrap_or_default()
     }

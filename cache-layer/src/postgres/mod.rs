@@ -6,17 +6,21 @@
 
 mod builder;
 mod catalog;
+mod config;
 mod context;
 mod decoder;
 mod error;
 mod feed;
 mod follower;
+mod gap;
 mod progress;
 mod reader;
+mod setup;
 mod slot;
 #[allow(dead_code)]
 mod source;
 mod stream;
+mod table;
 mod visibility;
 mod wire;
 

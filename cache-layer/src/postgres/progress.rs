@@ -14,7 +14,7 @@ use tokio::time::{Instant, sleep_until, timeout_at};
 
 use super::context::Context;
 use super::error::Result;
-use super::slot::{self, Slot};
+use super::slot::{self, Announcement, Slot};
 use super::wire::{APPLICATION, Client};
 use crate::purge::PATIENCE;
 
@@ -27,15 +27,17 @@ pub(super) struct Progress<'a> {
     client: Client,
     /// The ends of the log that have yet to be reached, each with a moment before it was read.
     marks: VecDeque<(Instant, Lsn)>,
-    epoch: u64,
-    /// Purges that were acknowledged may never come here.
+    log_end: Lsn,
+    /// Of the fleet's log, and of the one that it replaced.
+    epochs: [u64; 2],
+    /// Another fleet has acknowledged changes, whose purges will never come here.
     has_missed: bool,
 }
 
 impl<'a> Progress<'a> {
     pub(super) async fn run(context: &'a Context, client: Client) -> Infallible {
-        let (marks, epoch) = (VecDeque::new(), context.epoch());
-        let mut progress = Self { context, client, marks, epoch, has_missed: false };
+        let (marks, log_end, epochs) = (VecDeque::new(), Lsn(0), [context.epoch(); 2]);
+        let mut progress = Self { context, client, marks, log_end, epochs, has_missed: false };
         let (mut next_mark, mut pause, mut has_failed) = (Instant::now(), FIRST_PAUSE, false);
         loop {
             let is_idle = progress.marks.is_empty() || has_failed;
@@ -68,23 +70,36 @@ impl<'a> Progress<'a> {
     /// It `flushes` only when it must, so that an idle database is not written to.
     async fn look(&mut self, marks: bool, flushes: bool) -> Result<()> {
         let (context, now) = (self.context, Instant::now());
-        let flushed = if flushes { Some(slot::flush(&mut self.client).await?) } else { None };
+        let name = match *context.announcement.lock() {
+            Some(announcement) => announcement.name(),
+            None if context.reaches_fleet() => slot::ready_name(&context.config),
+            None => APPLICATION.into(),
+        };
+        self.client.rename(name).await?;
+        let flushed =
+            if flushes { Some(slot::flush(&mut self.client, false).await?) } else { None };
         if let Some(end) = flushed {
             context.state.progress.send_modify(|it| it.end = Some((now, end.0)));
         }
-        let slot = Slot::look(&mut self.client, &context.config.slot).await?;
+        let slot = Slot::look(&mut self.client, &context.config).await?;
+        if slot.log_end < std::mem::replace(&mut self.log_end, slot.log_end) {
+            tracing::warn!("PostgreSQL's log has gone backwards, so all followed tags are purged");
+            context.purge_everything();
+            context.state.progress.send_modify(|it| it.position = 0);
+            self.marks.clear();
+        }
         if marks {
             self.marks.truncate(MOST_MARKS);
             self.marks.push_back((now, flushed.unwrap_or(slot.log_end)));
         }
         context.state.retained_bytes.store(slot.retained, Relaxed);
-        context.is_vacant.send_replace(slot.reader.is_none());
+        context.slot.send_replace(slot.clone());
 
-        let is_ours = self.is_ours(slot.reader.as_deref());
+        let is_ours = self.is_ours(slot.reader);
         let reached = self.marks.iter().rposition(|&(_, end)| end <= slot.confirmed);
         let Some(reached) = reached.filter(|_| is_ours) else { return Ok(()) };
         if context.fleet().is_some()
-            && !(context.engine.catch_up().await && context.epoch() == self.epoch)
+            && !(context.engine.catch_up().await && context.epoch() == self.epochs[0])
         {
             return Ok(());
         }
@@ -100,24 +115,23 @@ impl<'a> Progress<'a> {
     }
 
     /// Whether the slot's reader purges this node's tags, into the log that this node reads.
-    fn is_ours(&mut self, reader: Option<&str>) -> bool {
-        let epoch = self.context.epoch();
-        self.has_missed |= std::mem::replace(&mut self.epoch, epoch) != epoch;
-        match reader {
-            None | Some("" | APPLICATION) => false,
-            Some(name) if name == self.context.reader_name(epoch) => true,
-            Some(reader) => {
-                if !std::mem::replace(&mut self.has_missed, true) && epoch != 0 {
-                    tracing::warn!(
-                        slot = self.context.config.slot,
-                        reader,
-                        "the slot is read for other tables or another fleet: unless this is a \
-                         rollout, give each fleet a slot of its own"
-                    );
-                }
-                false
-            }
+    fn is_ours(&mut self, reader: Option<Announcement>) -> bool {
+        let (context, epoch) = (self.context, self.context.epoch());
+        if epoch != self.epochs[0] {
+            // The reader purges everything before it announces a new log.
+            (self.epochs, self.has_missed) = ([epoch, self.epochs[0]], false);
         }
+        let Some(reader) = reader else { return false };
+        let is_foreign =
+            reader.stamp != context.state.stamp.0 || !self.epochs.contains(&reader.epoch);
+        if is_foreign && context.reaches_fleet() && !std::mem::replace(&mut self.has_missed, true) {
+            tracing::warn!(
+                slot = context.config.slot,
+                "the slot is read for other tables or another fleet: unless this is a rollout, give \
+                 each fleet a slot of its own"
+            );
+        }
+        !is_foreign && reader.epoch == epoch
     }
 }
 

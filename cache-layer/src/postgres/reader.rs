@@ -1,26 +1,34 @@
-//! Becoming the node that reads the slot, and making up for whatever no reader saw.
+//! Becoming the node that reads the slot, and giving it up.
+//!
+//! A slot that outlives its reader keeps the log until the disk is full, unless the server caps that.
+//! So without a cap the slot is temporary, and each new reader makes its own.
 
 use std::convert::Infallible;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-use tokio::time::sleep;
-use xxhash_rust::xxh3::xxh3_64;
+use tokio::time::{Instant, sleep};
 
-use super::catalog::{self, Catalog, refuse};
+use super::catalog::{Catalog, refuse};
 use super::context::Context;
 use super::error::{FollowError, Result};
 use super::feed::Purges;
-use super::slot::{self, Slot};
-use super::stream::{Stream, deliver, fleet_is_away};
+use super::gap::{self, Gap};
+use super::slot::{self, Announcement, Session, Slot};
+use super::stream::Stream;
 use super::visibility::Servers;
-use super::wire::{Client, Connection};
-use crate::backend::Health;
-use crate::core::{Key, KeyBuf, LASTING};
+use super::wire::Client;
 
 /// Between tries for the lease while nobody reads, and at first after a failure.
 const RETRY: Duration = Duration::from_millis(100);
 const LONGEST_RETRY: Duration = Duration::from_secs(2);
+
+/// A reader that has lost its fleet lets go once another node has had it for this long. Nodes return
+/// from an outage of the backend a second apart, and that must not cost the slot.
+const HANDOVER: Duration = Duration::from_secs(3);
+
+/// A temporary slot is given up when this much of the log waits for it.
+const MOST_UNREAD: u64 = 1 << 30;
 
 const LOCK_NOT_AVAILABLE: &str = "55P03";
 
@@ -34,9 +42,9 @@ pub(super) struct Reader<'a> {
 impl<'a> Reader<'a> {
     pub(super) async fn run(context: &'a Context) -> Infallible {
         let mut reader = Self { context, failure: None, pause: RETRY };
-        let mut is_vacant = context.is_vacant.subscribe();
+        let mut slot = context.slot.subscribe();
         loop {
-            let _ = is_vacant.wait_for(|&is_vacant| is_vacant).await;
+            let _ = slot.wait_for(|slot| !slot.is_held).await;
             if let Err(error) = reader.lead().await {
                 if reader.failure.replace(error.cause().into()).as_deref() != Some(error.cause()) {
                     let cause = error.cause();
@@ -51,62 +59,81 @@ impl<'a> Reader<'a> {
     /// Returns `Ok` if it is another node's turn. The lease picks one node to try, and the slot itself
     /// keeps out a second reader.
     async fn lead(&mut self) -> Result<()> {
-        let Some(fleet) = self.context.fleet() else { return self.read().await };
-        let (key, token) = (key(self.context, "lease"), self.context.engine.next_id());
+        let Some(fleet) = self.context.fleet() else { return self.take_slot().await };
+        if !fleet.is_joined() {
+            return Ok(());
+        }
+        let (key, token) = (gap::key(self.context, "lease"), self.context.engine.next_id());
         let Some(lease) = fleet.try_lease(&key, token).await else { return Ok(()) };
         let outcome = tokio::select! {
             biased;
             never = lease.keep() => match never {},
-            outcome = self.read() => outcome,
+            outcome = self.take_slot() => outcome,
         };
         lease.release(None).await;
         outcome
     }
 
-    async fn read(&mut self) -> Result<()> {
+    async fn take_slot(&mut self) -> Result<()> {
         let (context, config) = (self.context, &self.context.config);
-        let (mut client, mut servers) = (Client::new(&config.primary), Servers::new(config));
-        let slot = Slot::look(&mut client, &config.slot).await?;
-        if slot.reader.is_some() {
+        let mut servers = Servers::new(config);
+        let slot = Slot::look(&mut servers.primary, config).await?;
+        if slot.is_held {
             return Ok(());
         }
-        let catalog = Catalog::read(&mut client, config).await?;
+        let catalog = Catalog::read(&mut servers.primary, config).await?;
         refuse(&catalog.faults)?;
-        let epoch = context.epoch();
-        let mut connection = catalog::open_for_replication(config).await?;
-        servers.view().await?;
-        close_gap(context, &slot, &catalog, &mut connection, &mut servers).await?;
-
-        let from = Slot::look(&mut client, &config.slot).await?.confirmed;
-        let (stream, queue) = Stream::new(context, from);
-        stream.set_relations(catalog.relations.clone());
-        let reading = async {
-            let name = context.reader_name(epoch);
-            let (receiver, sender) =
-                slot::read(connection, config, &name, catalog.server_version).await?;
-            tracing::info!(slot = config.slot, "this node reads PostgreSQL's changes");
-            context.state.is_reading.store(true, Relaxed);
-            let _reading = scopeguard::guard((), |()| {
-                context.state.is_reading.store(false, Relaxed);
-                context.state.faults.store(0, Relaxed);
-            });
-            context.state.is_awaited.notify_one();
-            tokio::select! {
-                biased;
-                failed = stream.acknowledge(sender) => failed,
-                failed = stream.purge(queue, servers) => failed,
-                failed = self.keep_checking(&stream, catalog, &mut client, epoch) => failed,
-                // Last, since it uses up the task's budget.
-                failed = stream.receive(receiver) => failed,
-            }
+        let is_lasting = catalog.is_capped && context.fleet().is_some();
+        let Err(error) = tokio::select! {
+            biased;
+            failed = self.read(&slot, catalog, is_lasting, &mut servers) => failed,
+            failed = give_way(context, is_lasting) => failed,
         };
-        let Err(error) = reading.await;
-        if slot::cannot_replay(&error) && context.fleet().is_some() {
+        if slot::cannot_replay(&error) && is_lasting {
             // The server lets go of the slot a moment after the connection has closed.
             sleep(RETRY).await;
-            let _ = slot::remove(&mut client, &config.slot).await;
+            let _ = slot::remove(&mut servers.primary, &config.slot).await;
         }
         Err(error)
+    }
+
+    async fn read(
+        &mut self,
+        slot: &Slot,
+        catalog: Catalog,
+        is_lasting: bool,
+        servers: &mut Servers,
+    ) -> Result<Infallible> {
+        let (context, config) = (self.context, &self.context.config);
+        let mut connection = slot::connect(config).await?;
+        let session = Session::of(&mut connection).await?;
+        let can_replay = is_lasting && slot.is_there && !slot.is_lost;
+        let gap = Gap::find(context, &session, &catalog, can_replay).await?;
+        if !can_replay {
+            if slot.is_there {
+                slot::remove(&mut servers.primary, &config.slot).await?;
+            }
+            slot::create(&mut connection, &config.slot, !is_lasting).await?;
+        }
+        let from = Slot::look(&mut servers.primary, config).await?.confirmed;
+        let (stream, queue) = Stream::new(context, from);
+        stream.set_catalog(&catalog);
+        let (receiver, sender) = slot::read(connection, config, catalog.server_version).await?;
+        tracing::info!(slot = config.slot, "this node reads PostgreSQL's changes");
+        context.state.is_reading.store(true, Relaxed);
+        let _reading = scopeguard::guard((), |()| {
+            *context.announcement.lock() = None;
+            context.state.is_reading.store(false, Relaxed);
+            context.state.faults.store(0, Relaxed);
+        });
+        tokio::select! {
+            biased;
+            failed = stream.acknowledge(sender) => failed,
+            failed = stream.purge(queue, Servers::new(config)) => failed,
+            failed = self.keep_checking(&stream, catalog, gap, session.pid, servers) => failed,
+            // Last, since it uses up the task's budget.
+            failed = stream.receive(receiver) => failed,
+        }
     }
 
     /// The stream says nothing of changes to the tables themselves, so the catalog is read again and again.
@@ -114,83 +141,69 @@ impl<'a> Reader<'a> {
         &mut self,
         stream: &Stream<'_>,
         mut known: Catalog,
-        client: &mut Client,
-        epoch: u64,
+        mut gap: Gap<'_>,
+        pid: u32,
+        servers: &mut Servers,
     ) -> Result<Infallible> {
-        let context = self.context;
+        let (context, was_capped) = (self.context, known.is_capped);
         report(context, &known, None);
         loop {
+            gap.close(stream, servers).await?;
+            let stamp = context.state.stamp.0;
+            let announcement = gap.closed_in.map(|epoch| Announcement { stamp, epoch, pid });
+            if std::mem::replace(&mut *context.announcement.lock(), announcement) != announcement {
+                context.state.is_awaited.notify_one();
+            }
             sleep(context.tick()).await;
-            // Another node may still have the fleet, and cannot read until this one lets go.
-            if context.fleet().is_some_and(|fleet| fleet.health() != Health::Up) {
-                return Err(fleet_is_away());
+            known = self.check(stream, known, &mut servers.primary).await?;
+            if was_capped && !known.is_capped && context.fleet().is_some() {
+                return Err(FollowError::new("the server no longer caps its slots"));
             }
-            if context.epoch() != epoch {
-                return Err(FollowError::new("the second tier has lost its data"));
-            }
-            let catalog = match Catalog::read(client, &context.config).await {
-                Err(error) if error.code() == LOCK_NOT_AVAILABLE => continue,
-                catalog => catalog?,
-            };
-            refuse(&catalog.faults)?;
-            (self.failure, self.pause) = (None, RETRY);
-            report(context, &catalog, Some(&known));
-            stream.set_relations(catalog.relations.clone());
-            let mut purges = Purges::default();
-            for (table, before) in catalog.tables.iter().zip(&known.tables) {
-                if table.is_unpublished || table.version != before.version {
-                    table.feeds.iter().for_each(|&index| purges.add_whole(index));
-                }
-            }
-            if purges.any_is_whole() {
-                stream.purge_at(slot::flush(client).await?, purges).await;
-            }
-            known = catalog;
         }
+    }
+
+    async fn check(
+        &mut self,
+        stream: &Stream<'_>,
+        known: Catalog,
+        client: &mut Client,
+    ) -> Result<Catalog> {
+        let catalog = match Catalog::read(client, &self.context.config).await {
+            Err(error) if error.code() == LOCK_NOT_AVAILABLE => None,
+            catalog => Some(catalog?),
+        };
+        let latest = catalog.as_ref().unwrap_or(&known);
+        refuse(&latest.faults)?;
+        (self.failure, self.pause) = (None, RETRY);
+        report(self.context, latest, Some(&known));
+        stream.set_catalog(latest);
+        let mut purges = Purges::default();
+        for (table, before) in latest.tables.iter().zip(&known.tables) {
+            if table.is_unpublished || table.version != before.version {
+                table.feeds.iter().for_each(|&index| purges.add_whole(index));
+            }
+        }
+        if purges.any_is_whole() {
+            stream.purge_at(slot::flush(client, false).await?, purges).await;
+        }
+        Ok(catalog.unwrap_or(known))
     }
 }
 
-/// Makes the slot if need be, and purges everything unless the slot holds all that was missed.
-///
-/// The fleet keeps a note of the feeds and tables that the slot was last read for. It is wiped before a
-/// slot is made and written after the purge, so a reader that dies in between leaves the gap known.
-async fn close_gap(
-    context: &Context,
-    slot: &Slot,
-    catalog: &Catalog,
-    connection: &mut Connection,
-    servers: &mut Servers,
-) -> Result<()> {
-    let (name, fleet, key) = (&context.config.slot, context.fleet(), key(context, "note"));
-    let versions = catalog.tables.iter().map(|table| table.version);
-    let versions = versions.chain(context.source().map(|source| source.version()));
-    let versions = versions.chain([context.state.stamp.0]).flat_map(u64::to_le_bytes);
-    let note = xxh3_64(&Vec::from_iter(versions)).to_le_bytes();
-    let token = || context.engine.next_id();
-    let can_replay = slot.is_there && !slot.is_lost;
-    if let Some(fleet) = fleet {
-        if can_replay && fleet.read_note(&key, token()).await.ok_or_else(fleet_is_away)? == note {
-            return Ok(());
+/// Fails when holding the slot does more harm than making it again would.
+async fn give_way(context: &Context, is_lasting: bool) -> Result<Infallible> {
+    let mut unwanted_at = Instant::now();
+    loop {
+        sleep(context.tick()).await;
+        let slot = context.slot.borrow().clone();
+        if context.reaches_fleet() || !slot.is_wanted {
+            unwanted_at = Instant::now();
+        } else if unwanted_at.elapsed() > HANDOVER {
+            return Err(FollowError::new("the backend is away, and another node has it"));
         }
-        fleet.write_note(&key, token(), b"gap").await.ok_or_else(fleet_is_away)?;
-    }
-    if slot.is_lost {
-        slot::remove(&mut servers.primary, name).await?;
-    }
-    if !can_replay {
-        slot::create(connection, name, fleet.is_none()).await?;
-    }
-    servers.settle().await?;
-    if context.state.progress.borrow().purged_until.is_some() {
-        tracing::warn!(
-            slot = name,
-            "changes may have been missed, so all followed tags are purged"
-        );
-    }
-    deliver(context, context.purge_everything()).await?;
-    match fleet {
-        Some(fleet) => fleet.write_note(&key, token(), &note).await.ok_or_else(fleet_is_away),
-        None => Ok(()),
+        if !is_lasting && slot.is_held && slot.unread > MOST_UNREAD {
+            return Err(FollowError::new("the slot is over 1 GiB behind, and nothing caps it"));
+        }
     }
 }
 
@@ -198,19 +211,14 @@ fn report(context: &Context, catalog: &Catalog, before: Option<&Catalog>) {
     context.state.faults.store(catalog.table_faults().count() as u64, Relaxed);
     for fault in catalog.table_faults() {
         if !before.is_some_and(|before| before.table_faults().any(|known| known == fault)) {
-            tracing::error!("a followed table's tags are purged all at once, because {fault}");
+            tracing::error!(
+                "a followed table has a fault, and is purged widely enough to be safe: {fault}"
+            );
         }
     }
-}
-
-/// Every version of the application shares it, as they share the slot.
-fn key(context: &Context, what: &str) -> Key {
-    let mut key = KeyBuf::default();
-    key.field(&[]);
-    key.display(format_args!(
-        "{LASTING}postgres:{}:{}:{what}",
-        context.server, context.config.slot
-    ));
-    let length = key.bytes().len();
-    key.finish(length)
+    for note in
+        catalog.notes.iter().filter(|note| before.is_some_and(|it| !it.notes.contains(note)))
+    {
+        tracing::warn!("{note}");
+    }
 }

@@ -11,7 +11,7 @@ use pgwire_replication::protocol::ReplicationCopyData;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc, watch};
 use tokio::time::{Instant, sleep, timeout, timeout_at};
 
-use super::catalog;
+use super::catalog::{self, Catalog};
 use super::context::Context;
 use super::decoder::{Decoder, FeedsByRelation, Transaction};
 use super::error::{FollowError, Result};
@@ -19,7 +19,6 @@ use super::feed::Purges;
 use super::visibility::{LONGEST_PAUSE, Servers};
 use super::wire::pgoutput::Message;
 use super::wire::{Receiver, Sender};
-use crate::backend::Health;
 
 /// The stream is not read while this many purges wait. A transaction counts as a few more.
 const MOST_WAITING: usize = 200_000;
@@ -27,6 +26,9 @@ const TRANSACTION_WEIGHT: usize = 10;
 
 /// Between rounds, so that a busy database is asked once for many commits.
 const PACE: Duration = Duration::from_millis(1);
+
+/// The same after a round with nothing to purge, in which the log has only moved on.
+const IDLE_PACE: Duration = Duration::from_millis(5);
 
 const HEARTBEAT: Duration = Duration::from_secs(1);
 
@@ -41,9 +43,18 @@ pub(super) struct Stream<'a> {
 
 pub(super) struct Queued {
     transaction: Transaction,
-    /// False for purges from outside the stream, whose position says nothing of its progress.
-    is_streamed: bool,
+    cause: Cause,
     _room: Option<OwnedSemaphorePermit>,
+}
+
+enum Cause {
+    Stream,
+    /// Its position says nothing of the stream's progress.
+    Catalog,
+    /// Its transaction may be open for hours, so the acknowledgement does not wait for it.
+    Gap {
+        _until_delivered: Arc<()>,
+    },
 }
 
 impl<'a> Stream<'a> {
@@ -53,7 +64,12 @@ impl<'a> Stream<'a> {
         (Self { context, decoder: Mutex::default(), queue, room, delivered }, queued)
     }
 
-    pub(super) fn set_relations(&self, followed: FeedsByRelation) {
+    pub(super) fn set_catalog(&self, catalog: &Catalog) {
+        self.decoder.lock().widening.clone_from(&catalog.widening);
+        self.set_relations(catalog.relations.clone());
+    }
+
+    fn set_relations(&self, followed: FeedsByRelation) {
         let relations = &mut self.decoder.lock().relations;
         relations.retain(|_, feeds| feeds.is_empty());
         relations.extend(followed);
@@ -61,13 +77,20 @@ impl<'a> Stream<'a> {
 
     /// Purges once the replicas have reached `end`.
     pub(super) async fn purge_at(&self, end: Lsn, purges: Purges) {
-        self.enqueue(Transaction { end, purges, ..Transaction::default() }, false).await;
+        self.enqueue(Transaction { end, purges, ..Transaction::default() }, Cause::Catalog).await;
     }
 
-    async fn enqueue(&self, transaction: Transaction, is_streamed: bool) {
+    /// Purges everything once this transaction has ended, and drops `pending` when the fleet has that.
+    pub(super) async fn purge_everything_after(&self, xid: u32, pending: Arc<()>) {
+        let purges = Purges::everything(&self.context.config.feeds);
+        let transaction = Transaction { xid: Some(xid), purges, ..Transaction::default() };
+        self.enqueue(transaction, Cause::Gap { _until_delivered: pending }).await;
+    }
+
+    async fn enqueue(&self, transaction: Transaction, cause: Cause) {
         let weight = (TRANSACTION_WEIGHT + transaction.purges.len()).min(MOST_WAITING);
         let _room = self.room.clone().acquire_many_owned(weight as u32).await.ok();
-        let _ = self.queue.send(Queued { transaction, is_streamed, _room });
+        let _ = self.queue.send(Queued { transaction, cause, _room });
     }
 
     pub(super) async fn receive(&self, mut receiver: Receiver) -> Result<Infallible> {
@@ -89,7 +112,7 @@ impl<'a> Stream<'a> {
                 }
             };
             if let Some(transaction) = ended {
-                self.enqueue(transaction, true).await;
+                self.enqueue(transaction, Cause::Stream).await;
             }
             tokio::task::consume_budget().await;
         }
@@ -107,26 +130,37 @@ impl<'a> Stream<'a> {
         loop {
             let patience = if waiting.is_empty() { Duration::MAX } else { pause };
             let _ = timeout(patience, queue.recv_many(&mut arrived, usize::MAX)).await;
+            let is_new = !arrived.is_empty();
             for queued in arrived.drain(..) {
                 let (before, transaction) = (received, &queued.transaction);
-                if queued.is_streamed {
+                if let Cause::Stream = queued.cause {
                     received = received.max(transaction.end);
                 }
                 if transaction.purges.len() + transaction.unknown.len() > 0 {
                     waiting.push((before, queued));
                 }
             }
-            if !waiting.is_empty() {
+            let mut pace = IDLE_PACE;
+            // Nothing is acknowledged without a view, which shows that it would confirm no commit.
+            if !waiting.is_empty() || received > *self.delivered.borrow() {
                 let view = servers.view().await?;
                 let visible = waiting
                     .extract_if(.., |(_, it)| view.shows(it.transaction.xid, it.transaction.end));
-                let visible = visible.map(|(_, queued)| queued.transaction).collect();
-                self.purge_visible(visible, &mut servers).await?;
+                let (visible, _causes): (Vec<_>, Vec<_>) =
+                    visible.map(|(_, queued)| (queued.transaction, queued.cause)).unzip();
+                if !visible.is_empty() {
+                    self.purge_visible(visible, &mut servers).await?;
+                    (pace, pause) = (PACE, PACE);
+                }
             }
             pause = if waiting.is_empty() { PACE } else { (pause * 2).min(LONGEST_PAUSE) };
-            let position = waiting.first().map_or(received, |(before, _)| *before);
+            let held = waiting.iter().find(|(_, it)| !matches!(it.cause, Cause::Gap { .. }));
+            if held.is_some() {
+                (pace, pause) = (PACE, if is_new { PACE } else { pause });
+            }
+            let position = held.map_or(received, |(before, _)| *before);
             self.delivered.send_if_modified(|known| std::mem::replace(known, position) != position);
-            sleep(PACE).await;
+            sleep(pace).await;
         }
     }
 
@@ -150,34 +184,23 @@ impl<'a> Stream<'a> {
         }
         let purges = context.purge(all.purges);
         context.state.rows.fetch_add(all.rows, Relaxed);
-        deliver(context, purges).await
+        context.deliver(purges).await;
+        Ok(())
     }
 
     pub(super) async fn acknowledge(&self, mut sender: Sender) -> Result<Infallible> {
         let (mut delivered, mut beat) = (self.delivered.subscribe(), Instant::now());
+        let mut acknowledged = *delivered.borrow();
         loop {
             let _ = timeout_at(beat, delivered.changed()).await;
-            let is_beat = Instant::now() >= beat;
-            if is_beat {
-                beat = Instant::now() + HEARTBEAT;
-            }
             let position = *delivered.borrow_and_update();
-            sender.acknowledge(position, is_beat).await?;
+            if std::mem::replace(&mut acknowledged, position) != position {
+                sender.acknowledge(position).await?;
+            }
+            if Instant::now() >= beat {
+                beat = Instant::now() + HEARTBEAT;
+                sender.ping(position).await?;
+            }
         }
     }
-}
-
-/// Waits until the fleet has the purges that were just made.
-pub(super) async fn deliver(context: &Context, purges: usize) -> Result<()> {
-    let Some(fleet) = context.fleet() else { return Ok(()) };
-    while !fleet.deliver(purges).await {
-        if fleet.health() != Health::Up {
-            return Err(fleet_is_away());
-        }
-    }
-    Ok(())
-}
-
-pub(super) fn fleet_is_away() -> FollowError {
-    FollowError::new("the second tier is away")
 }

@@ -8,15 +8,27 @@ use std::time::Duration;
 
 use futures_util::future::try_join_all;
 use pgwire_replication::Lsn;
-use tokio::time::sleep;
+use tokio::time::{Instant, sleep};
 
-use super::context::Config;
+use super::config::Config;
 use super::error::{FollowError, Result};
 use super::slot;
-use super::wire::Client;
+use super::wire::{APPLICATION, Client};
 
 /// The longest pause between two looks at a commit that is not yet visible.
 pub(super) const LONGEST_PAUSE: Duration = Duration::from_millis(50);
+
+/// How long a gap's purge is put off for transactions that may be about to end.
+const SETTLING: Duration = Duration::from_millis(250);
+
+pub(super) const WOULD_CONFIRM: &str =
+    "synchronous_standby_names has `*`, so the follower would confirm commits in a standby's place";
+
+/// Whether a value of `synchronous_standby_names` takes the follower for a standby.
+pub(super) fn would_confirm(standby_names: &str) -> bool {
+    let mut names = standby_names.split([',', '(', ')', '"', ' ']);
+    names.any(|name| name == "*" || name.eq_ignore_ascii_case(APPLICATION))
+}
 
 pub(super) struct Servers {
     pub(super) primary: Client,
@@ -38,25 +50,38 @@ impl Servers {
         Self { primary: Client::new(&config.primary), replicas }
     }
 
+    /// It fails if the stream must not be acknowledged.
     pub(super) async fn view(&mut self) -> Result<View> {
+        let sql = "SELECT pg_current_snapshot() AS snapshot, \
+            current_setting('synchronous_standby_names') AS standby_names";
         let (snapshot, replayed) = tokio::try_join!(
-            self.primary.row("SELECT pg_current_snapshot() AS snapshot", &[]),
+            self.primary.row(sql, &[]),
             try_join_all(self.replicas.iter_mut().map(replayed)),
         )?;
+        if would_confirm(snapshot.text("standby_names")) {
+            return Err(FollowError::new(WOULD_CONFIRM));
+        }
         let replayed = replayed.into_iter().min().unwrap_or(Lsn(u64::MAX));
         View::parse(snapshot.text("snapshot"), replayed).ok_or_else(FollowError::malformed)
     }
 
-    /// Waits until every commit that is in the log now can be seen everywhere.
-    pub(super) async fn settle(&mut self) -> Result<()> {
-        let running = self.primary.query(include_str!("sql/running.sql"), &[]).await?;
-        let running: Vec<u32> =
-            running.iter().map(|row| row.parse("backend_xid")).collect::<Result<_>>()?;
-        let end = slot::flush(&mut self.primary).await?;
+    /// The transactions that have written to published tables, and cannot be seen yet.
+    pub(super) async fn writers(&mut self, config: &Config) -> Result<Vec<u32>> {
+        let rows =
+            self.primary.query(include_str!("sql/running.sql"), &[&config.publication]).await?;
+        rows.iter().map(|row| row.parse("xid")).collect()
+    }
+
+    /// Waits until the replicas have the log as it is now, and briefly for the writers. It returns those
+    /// that are left. Each may be open, or have a commit in the log that waits for a standby.
+    pub(super) async fn settle(&mut self, config: &Config) -> Result<Vec<u32>> {
+        let (mut writers, began) = (self.writers(config).await?, Instant::now());
+        let end = slot::flush(&mut self.primary, false).await?;
         loop {
             let view = self.view().await?;
-            if view.shows(None, end) && running.iter().all(|&xid| view.shows(Some(xid), end)) {
-                return Ok(());
+            writers.retain(|&xid| !view.shows(Some(xid), end));
+            if view.shows(None, end) && (writers.is_empty() || began.elapsed() > SETTLING) {
+                return Ok(writers);
             }
             sleep(LONGEST_PAUSE).await;
         }

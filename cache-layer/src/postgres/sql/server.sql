@@ -3,6 +3,7 @@ SELECT current_setting('server_version_num') AS version,
        pg_is_in_recovery() AS is_standby,
        current_setting('wal_level') AS wal_level,
        current_setting('synchronous_standby_names') AS standby_names,
+       current_setting('max_slot_wal_keep_size') <> '-1' AS is_capped,
        quote_ident(current_user) AS role,
        quote_ident($1) AS publication,
        (SELECT pubinsert AND pubupdate AND pubdelete AND pubtruncate

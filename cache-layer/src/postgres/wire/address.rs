@@ -1,79 +1,109 @@
-//! A connection URL, as libpq and sqlx spell it.
+//! Where a server is, and how to log in to it.
 
 use std::fmt;
+use std::sync::Arc;
+use std::time::Duration;
 
-use percent_encoding::percent_decode_str;
-use url::Url;
+use parking_lot::Mutex;
 
-use super::tls::{Tls, TlsOptions};
+use super::login::{Login, PasswordProvider};
+use super::tls::Tls;
+use super::url::{FORM, Options};
 use crate::postgres::error::{FollowError, Result};
 
 #[derive(Clone)]
 pub(crate) struct Address {
-    /// A name, an IP address, or the folder of a Unix socket.
-    pub(super) host: String,
-    pub(super) port: u16,
-    pub(super) user: String,
-    pub(super) password: Option<String>,
+    /// With several, the one that is the primary is meant.
+    pub(super) hosts: Vec<Host>,
+    pub(super) login: Login,
     pub(super) database: String,
     pub(super) options: Option<String>,
-    pub(super) tls: Option<Tls>,
-    pub(super) binds_channel: bool,
+    pub(super) tls: Tls,
+    pub(super) connect_timeout: Duration,
+    /// How the last connection was made. Clones share it.
+    pub(super) last_way: Arc<Mutex<Option<Way>>>,
+}
+
+#[derive(Clone)]
+pub(super) struct Host {
+    /// A name, an IP address, or the folder of a Unix socket.
+    pub(super) name: String,
+    /// What to connect to in place of the name.
+    pub(super) ip: Option<String>,
+    pub(super) port: u16,
+}
+
+#[derive(Clone, Copy)]
+pub(super) struct Way {
+    pub(super) host: usize,
+    pub(super) tries_tls: bool,
 }
 
 impl Address {
-    /// No error quotes the URL, which may hold a password.
     pub(crate) fn parse(url: &str) -> Result<Self> {
-        let form = "the URL must be postgres://USER:PASSWORD@HOST:PORT/DATABASE";
-        let url = Url::parse(url).map_err(|error| FollowError::new(error).context(form))?;
-        if !matches!(url.scheme(), "postgres" | "postgresql") {
-            return Err(FollowError::new(form));
-        }
-        let decode = |text: &str| percent_decode_str(text).decode_utf8_lossy().into_owned();
-        let parameter = |names: &[&str]| {
-            let found = url.query_pairs().filter(|(name, _)| names.contains(&&**name)).last();
-            found.map(|(_, value)| value.into_owned())
-        };
-        let setting = |name: &str, in_url: Option<&str>, variable: &str| {
-            parameter(&[name])
-                .or(in_url.filter(|text| !text.is_empty()).map(decode))
-                .or_else(|| std::env::var(variable).ok())
-        };
-        let tls_setting = |names, variable| parameter(names).or(std::env::var(variable).ok());
+        let options = Options::parse(url)?;
+        let login = Login::new(&options)?;
+        let seconds = options.get("connect_timeout").map_or(Ok(0), str::parse::<u32>);
+        let seconds = seconds.map_err(|_| FollowError::new("`connect_timeout` must be seconds"))?;
+        let hosts = hosts(&options)?;
+        Ok(Self {
+            database: options.get("dbname").unwrap_or(&login.user).into(),
+            options: options.get("options").map(String::from),
+            tls: if hosts.iter().all(Host::is_socket) { Tls::NONE } else { Tls::new(&options)? },
+            connect_timeout: Duration::from_secs(if seconds == 0 { 10 } else { seconds.into() }),
+            last_way: Arc::default(),
+            hosts,
+            login,
+        })
+    }
 
-        let host = url.host_str().map(|host| host.trim_matches(['[', ']']));
-        let host = setting("host", host, "PGHOST").unwrap_or_else(|| "localhost".into());
-        let port = setting("port", url.port().map(|port| port.to_string()).as_deref(), "PGPORT");
-        let user = setting("user", Some(url.username()), "PGUSER")
-            .ok_or_else(|| FollowError::new("it names no user").context(form))?;
-        let tls = TlsOptions {
-            mode: tls_setting(&["sslmode", "ssl-mode"], "PGSSLMODE"),
-            roots: tls_setting(&["sslrootcert", "ssl-root-cert", "ssl-ca"], "PGSSLROOTCERT"),
-            certificate: tls_setting(&["sslcert", "ssl-cert"], "PGSSLCERT"),
-            key: tls_setting(&["sslkey", "ssl-key"], "PGSSLKEY"),
-        };
-        let address = Self {
+    pub(crate) fn with_password(mut self, provider: Option<&PasswordProvider>) -> Self {
+        self.login.provider = provider.cloned();
+        self
+    }
+
+    pub(crate) fn is_one_server(&self) -> bool {
+        self.hosts.len() == 1
+    }
+}
+
+impl Host {
+    pub(super) fn is_socket(&self) -> bool {
+        self.ip.is_none() && self.name.starts_with('/')
+    }
+}
+
+fn hosts(options: &Options) -> Result<Vec<Host>> {
+    let list = |name| options.get(name).map_or(Vec::new(), |it| it.split(',').collect());
+    let (names, ips, ports) = (list("host"), list("hostaddr"), list("port"));
+    let count = names.len().max(ips.len()).max(1);
+    if ![names.len(), ips.len()].iter().all(|&length| length == 0 || length == count)
+        || (ports.len() > 1 && ports.len() != count)
+    {
+        return Err(FollowError::new("`host`, `hostaddr` and `port` must list as many servers"));
+    }
+    let host = |index: usize| {
+        let given =
+            |list: &[&str]| list.get(index).filter(|it| !it.is_empty()).map(|it| it.to_string());
+        let port = ports.get(index).or(ports.first()).filter(|it| !it.is_empty());
+        Ok(Host {
+            name: given(&names).or(given(&ips)).unwrap_or_else(|| "localhost".into()),
+            ip: given(&ips),
             port: (port.map_or(Ok(5432), |port| port.parse()))
-                .map_err(|_| FollowError::new("the port is not a number").context(form))?,
-            password: setting("password", url.password(), "PGPASSWORD"),
-            database: setting("dbname", url.path().strip_prefix('/'), "PGDATABASE")
-                .unwrap_or_else(|| user.clone()),
-            options: setting("options", None, "PGOPTIONS"),
-            tls: if host.starts_with('/') { None } else { tls.build()? },
-            binds_channel: parameter(&["channel_binding"]).is_some_and(|it| it == "require"),
-            host,
-            user,
-        };
-        let sent = [Some(&address.user), Some(&address.database), address.options.as_ref()];
-        if sent.into_iter().flatten().any(|text| text.contains('\0')) {
-            return Err(FollowError::new("the URL holds a NUL character"));
-        }
-        Ok(address)
+                .map_err(|_| FollowError::new("the port is not a number").context(FORM))?,
+        })
+    };
+    (0..count).map(host).collect()
+}
+
+impl fmt::Display for Host {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}:{}", self.name, self.port)
     }
 }
 
 impl fmt::Display for Address {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}:{}", self.host, self.port)
+        f.write_str(&Vec::from_iter(self.hosts.iter().map(Host::to_string)).join(","))
     }
 }

@@ -4,28 +4,26 @@ use std::str::FromStr;
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
-use bytes::Buf;
+use bytes::{Buf, BufMut};
 use pgwire_replication::Lsn;
-use pgwire_replication::protocol::framing::{
-    MessageReader, write_copy_data, write_query, write_startup_message,
-};
+use pgwire_replication::protocol::framing::{MessageReader, write_query, write_startup_message};
 use pgwire_replication::protocol::{
-    BackendMessage, ReplicationCopyData, encode_standby_status_update, parse_copy_data,
-    unix_to_pg_timestamp,
+    BackendMessage, ReplicationCopyData, parse_copy_data, unix_to_pg_timestamp,
 };
 use postgres_protocol::escape::escape_literal;
-use tokio::io::{BufReader, ReadHalf, WriteHalf};
+use tokio::io::{AsyncWriteExt, BufReader, ReadHalf, WriteHalf};
 use tokio::net::TcpStream;
 use tokio::time::timeout;
 
-use super::address::Address;
-use super::login::log_in;
+use super::address::{Address, Way};
 use super::pgoutput::text;
 use super::{APPLICATION, Socket};
 use crate::postgres::error::{FollowError, Result, from_io, from_wire};
 
 const PROTOCOL: i32 = 3 << 16;
-const CONNECT: Duration = Duration::from_secs(10);
+
+/// Lifts a role's limits on a session, by name since each came with another version.
+const PREPARE: &str = include_str!("../sql/session.sql");
 
 /// The stream is asked for a reply every second, so one that says nothing for this long is dead.
 const SILENCE: Duration = Duration::from_secs(30);
@@ -50,16 +48,66 @@ pub(crate) struct Row {
 }
 
 impl Connection {
+    /// Tries each host, beginning with the one that last served, and each way that `sslmode` allows.
     pub(crate) async fn open(address: &Address, settings: &[(&str, &str)]) -> Result<Self> {
-        let opened = timeout(CONNECT, Self::connect(address, settings)).await;
-        (opened.unwrap_or_else(|_| Err(FollowError::new(format!("no answer within {CONNECT:?}")))))
-            .map_err(|error| error.context(format!("cannot connect to {address}")))
+        let (first, count) =
+            (address.last_way.lock().map_or(0, |way| way.host), address.hosts.len());
+        let mut failure: Option<FollowError> = None;
+        for index in (first..first + count).map(|index| index % count) {
+            let patience = address.connect_timeout;
+            let late = |_| Err(FollowError::new(format!("no answer within {patience:?}")));
+            match timeout(patience, Self::to_host(address, index, settings))
+                .await
+                .unwrap_or_else(late)
+            {
+                Ok(connection) => return Ok(connection),
+                Err(error) => {
+                    let error =
+                        error.context(format!("cannot connect to {}", address.hosts[index]));
+                    failure = Some(error.after(failure));
+                }
+            }
+        }
+        Err(failure.unwrap_or_else(FollowError::malformed))
     }
 
-    async fn connect(address: &Address, settings: &[(&str, &str)]) -> Result<Self> {
-        let (mut socket, end_point) = dial(address).await?;
+    async fn to_host(address: &Address, host: usize, settings: &[(&str, &str)]) -> Result<Self> {
+        let mut failure: Option<FollowError> = None;
+        for &tries_tls in address.tls.attempts {
+            let way = Way { host, tries_tls };
+            let socket = match dial_way(address, way).await {
+                Ok(socket) => socket,
+                Err(error) => {
+                    failure = Some(error.after(failure));
+                    continue;
+                }
+            };
+            match Self::log_in(address, way, socket, settings).await {
+                Ok(mut connection) => {
+                    let rows = connection.query(PREPARE, &[]).await?;
+                    if !address.is_one_server() && rows.iter().any(|row| row.is_true("is_standby"))
+                    {
+                        return Err(FollowError::new("it is a standby"));
+                    }
+                    *address.last_way.lock() = Some(way);
+                    return Ok(connection);
+                }
+                // The server's rules may admit the other way. A wrong password is not sent again.
+                Err(error) if error.code() == "28000" => failure = Some(error.after(failure)),
+                Err(error) => return Err(error.after(failure)),
+            }
+        }
+        Err(failure.unwrap_or_else(FollowError::malformed))
+    }
+
+    async fn log_in(
+        address: &Address,
+        way: Way,
+        (mut socket, end_point): Dialled,
+        settings: &[(&str, &str)],
+    ) -> Result<Self> {
         let mut parameters = vec![
-            ("user", &*address.user),
+            ("user", &*address.login.user),
             ("database", &address.database),
             ("application_name", APPLICATION),
             ("client_encoding", "UTF8"),
@@ -68,7 +116,7 @@ impl Connection {
         parameters.extend(address.options.as_deref().map(|options| ("options", options)));
         parameters.extend(settings);
         write_startup_message(&mut socket, PROTOCOL, &parameters).await.map_err(from_wire)?;
-        log_in(&mut socket, address, end_point).await?;
+        address.login.run(&mut socket, &address.hosts[way.host].name, end_point).await?;
         let (read, write) = tokio::io::split(socket);
         let socket = BufReader::with_capacity(64 << 10, read);
         let mut receiver = Receiver { socket, messages: MessageReader::new() };
@@ -111,19 +159,28 @@ impl Connection {
     }
 }
 
-async fn dial(address: &Address) -> Result<(Box<dyn Socket>, Option<Vec<u8>>)> {
-    let Address { host, port, .. } = address;
+/// A socket that is ready for a login, and the hash of the server's certificate if it is encrypted.
+type Dialled = (Box<dyn Socket>, Option<Vec<u8>>);
+
+/// A socket that is ready for a login, made in the way that last led to one.
+#[allow(dead_code)]
+pub(crate) async fn dial(address: &Address) -> Result<Box<dyn Socket>> {
+    let way =
+        address.last_way.lock().unwrap_or(Way { host: 0, tries_tls: address.tls.attempts[0] });
+    Ok(dial_way(address, way).await?.0)
+}
+
+async fn dial_way(address: &Address, way: Way) -> Result<Dialled> {
+    let host = &address.hosts[way.host];
     #[cfg(unix)]
-    if host.starts_with('/') {
-        let socket = tokio::net::UnixStream::connect(format!("{host}/.s.PGSQL.{port}")).await;
-        return Ok((Box::new(socket.map_err(from_io)?), None));
+    if host.is_socket() {
+        let path = format!("{}/.s.PGSQL.{}", host.name, host.port);
+        return Ok((Box::new(tokio::net::UnixStream::connect(path).await.map_err(from_io)?), None));
     }
-    let socket = TcpStream::connect((&**host, *port)).await.map_err(from_io)?;
+    let socket = TcpStream::connect((host.ip.as_deref().unwrap_or(&host.name), host.port)).await;
+    let socket = socket.map_err(from_io)?;
     socket.set_nodelay(true).map_err(from_io)?;
-    match &address.tls {
-        Some(tls) => tls.negotiate(socket, host).await,
-        None => Ok((Box::new(socket), None)),
-    }
+    address.tls.negotiate(socket, &host.name, way.tries_tls).await
 }
 
 impl Receiver {
@@ -151,11 +208,33 @@ impl Receiver {
 
 impl Sender {
     /// Lets the server forget the log up to `position`.
-    pub(crate) async fn acknowledge(&mut self, position: Lsn, wants_reply: bool) -> Result<()> {
-        let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_micros() as i64;
-        let status = encode_standby_status_update(position, unix_to_pg_timestamp(now), wants_reply);
-        write_copy_data(&mut self.0, &status).await.map_err(from_wire)
+    ///
+    /// The server counts whoever reports a flushed position as a standby that has those commits, should
+    /// `synchronous_standby_names` ever match. So the report is taken back in the same packet.
+    pub(crate) async fn acknowledge(&mut self, position: Lsn) -> Result<()> {
+        self.send(&[status(position, position, false), status(position, Lsn(0), false)].concat())
+            .await
     }
+
+    /// Shows that the reader is alive, and asks the same of the server.
+    pub(crate) async fn ping(&mut self, position: Lsn) -> Result<()> {
+        self.send(&status(position, Lsn(0), true)).await
+    }
+
+    async fn send(&mut self, bytes: &[u8]) -> Result<()> {
+        self.0.write_all(bytes).await.map_err(from_io)?;
+        self.0.flush().await.map_err(from_io)
+    }
+}
+
+/// A standby status update in its `CopyData`. Nothing is ever reported as applied.
+fn status(written: Lsn, flushed: Lsn, wants_reply: bool) -> Vec<u8> {
+    let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_micros() as i64;
+    let mut bytes = Vec::from(b"d\0\0\0\x26r");
+    [written.0, flushed.0, 0].into_iter().for_each(|position| bytes.put_u64(position));
+    bytes.put_i64(unix_to_pg_timestamp(now));
+    bytes.put_u8(wants_reply.into());
+    bytes
 }
 
 fn column_names(mut bytes: &[u8]) -> Option<Arc<[String]>> {

@@ -1,23 +1,30 @@
 //! Talking to PostgreSQL.
 //!
 //! `pgwire-replication` frames the messages and `postgres-protocol` logs in. No crate's whole client
-//! is used, since each would choose a crypto provider for the application's rustls:
-//! `docs/reference/postgres.md` has the details.
+//! is used. That of `pgwire-replication` 0.5 installs a crypto provider for the whole process, takes no
+//! socket, has no channel binding and reads no rows. `pg_walstream` 0.10 needs libpq or aws-lc and blocks
+//! to connect, and sqlx 0.9 has no replication mode.
 
 mod address;
+mod certificate;
 mod client;
 mod connection;
 mod login;
 pub(super) mod pgoutput;
 mod tls;
+mod url;
 
 pub(super) use self::address::Address;
 pub(super) use self::client::Client;
 pub(super) use self::connection::{Connection, Receiver, Row, Sender};
+pub(super) use self::login::PasswordProvider;
 
-/// What every connection is called in `pg_stat_activity`, until it reads the slot.
+/// What every connection's name in `pg_stat_activity` begins with.
 pub(super) const APPLICATION: &str = "cache-layer";
 
-trait Socket: tokio::io::AsyncRead + tokio::io::AsyncWrite + Send + Unpin {}
+pub(crate) trait Socket:
+    tokio::io::AsyncRead + tokio::io::AsyncWrite + Send + Unpin
+{
+}
 
 impl<T: tokio::io::AsyncRead + tokio::io::AsyncWrite + Send + Unpin> Socket for T {}

@@ -27,6 +27,12 @@ pub(crate) enum Message<'a> {
         xid: u32,
         part: u32,
     },
+    /// Comes before a relation that has a column of this type. `base` is the name of the built-in type
+    /// that it is a domain over, or else empty.
+    Type {
+        oid: Oid,
+        base: &'a [u8],
+    },
     /// Comes before a relation's first change, and again after it has been altered.
     Relation(Oid, Vec<Column>),
     /// An insert has no `old` row, and a delete no `new` one.
@@ -58,7 +64,7 @@ impl<'a> Message<'a> {
     pub(crate) fn decode(mut bytes: &'a [u8], is_in_block: bool) -> Option<Self> {
         let bytes = &mut bytes;
         let kind = bytes.try_get_u8().ok()?;
-        if is_in_block && b"RIUDT".contains(&kind) {
+        if is_in_block && b"RYIUDT".contains(&kind) {
             let _subtransaction = bytes.split_off(..4)?;
         }
         Some(match kind {
@@ -74,6 +80,10 @@ impl<'a> Message<'a> {
             },
             b'B' => Self::Begin { xid: bytes.get(16..)?.try_get_u32().ok()? },
             b'C' => Self::Commit { end: Lsn(bytes.get(9..)?.try_get_u64().ok()?) },
+            b'Y' => {
+                let (oid, schema, name) = (bytes.try_get_u32().ok()?, text(bytes)?, text(bytes)?);
+                Self::Type { oid, base: if schema.is_empty() { name } else { b"" } }
+            }
             b'R' => {
                 let oid = bytes.try_get_u32().ok()?;
                 let _schema_name_and_identity = (text(bytes)?, text(bytes)?, bytes.split_off(..1)?);

@@ -1,51 +1,57 @@
-//! TLS, with libpq's meaning of `sslmode`.
+//! TLS, with libpq's meaning of its options.
 
 use std::fmt::Display;
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use pgwire_replication::protocol::framing::write_ssl_request;
-use ring::digest;
-use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
-use rustls::client::{verify_server_cert_signed_by_trust_anchor, verify_server_name};
-use rustls::crypto::{
-    CryptoProvider, WebPkiSupportedAlgorithms, verify_tls12_signature, verify_tls13_signature,
-};
+use rustls::crypto::CryptoProvider;
 use rustls::pki_types::pem::PemObject;
-use rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName, UnixTime};
-use rustls::server::ParsedCertificate;
-use rustls::{ClientConfig, DigitallySignedStruct, RootCertStore, SignatureScheme};
+use rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName};
+use rustls::version::{TLS12, TLS13};
+use rustls::{ClientConfig, RootCertStore, SupportedProtocolVersion};
 use tokio::io::AsyncReadExt;
 use tokio::net::TcpStream;
 use tokio_rustls::TlsConnector;
 
 use super::Socket;
+use super::certificate::{Verifier, end_point};
+use super::url::Options;
 use crate::postgres::error::{FollowError, Result, from_io, from_wire};
-
-/// The mode, and the paths of PEM files.
-pub(super) struct TlsOptions {
-    pub(super) mode: Option<String>,
-    pub(super) roots: Option<String>,
-    pub(super) certificate: Option<String>,
-    pub(super) key: Option<String>,
-}
 
 #[derive(Clone)]
 pub(super) struct Tls {
-    connector: TlsConnector,
-    is_required: bool,
+    connector: Option<TlsConnector>,
+    /// Whether each attempt in turn asks for TLS.
+    pub(super) attempts: &'static [bool],
 }
 
-impl TlsOptions {
-    pub(super) fn build(self) -> Result<Option<Tls>> {
-        let has_system_roots = self.roots.as_deref() == Some("system");
-        let default = if has_system_roots { "verify-full" } else { "prefer" };
-        let (is_required, checks_chain, checks_name) = match self.mode.as_deref().unwrap_or(default)
-        {
-            "disable" => return Ok(None),
-            "allow" | "prefer" => (false, false, false),
-            "require" => (true, self.roots.is_some(), has_system_roots),
-            "verify-ca" => (true, true, false),
-            "verify-full" => (true, true, true),
+impl Tls {
+    pub(super) const NONE: Self = Self { connector: None, attempts: &[false] };
+
+    pub(super) fn new(options: &Options) -> Result<Self> {
+        let file = |name, default| options.get(name).map(String::from).or_else(|| in_home(default));
+        let roots = file("sslrootcert", "root.crt");
+        let has_system_roots = roots.as_deref() == Some("system");
+        let mode = options.get("sslmode").unwrap_or(if has_system_roots {
+            "verify-full"
+        } else {
+            "prefer"
+        });
+        let attempts: &[bool] = match mode {
+            "disable" => return Ok(Self::NONE),
+            // Anyone can get a public certificate, so such a root proves nothing without the name.
+            "verify-ca" if roots.is_none() || has_system_roots => {
+                let fault =
+                    "`sslmode=verify-ca` needs a file as `sslrootcert`: else use verify-full";
+                return Err(FollowError::new(fault));
+            }
+            "allow" | "prefer" if has_system_roots => {
+                return Err(FollowError::new("`sslrootcert=system` needs `sslmode=verify-full`"));
+            }
+            "allow" => &[false, true],
+            "prefer" => &[true, false],
+            "require" | "verify-ca" | "verify-full" => &[true],
             _ => {
                 let modes = "disable, allow, prefer, require, verify-ca or verify-full";
                 return Err(FollowError::new(format!("`sslmode` must be {modes}")));
@@ -55,43 +61,85 @@ impl TlsOptions {
         #[allow(deprecated)]
         let provider = (CryptoProvider::get_default().cloned())
             .unwrap_or_else(|| rustls::crypto::ring::default_provider().into());
-        let verifier = Verifier {
-            roots: checks_chain.then(|| roots(self.roots.as_deref())).transpose()?,
-            checks_name,
-            algorithms: provider.signature_verification_algorithms,
+        let checks_name = mode == "verify-full" || has_system_roots;
+        let verifier = if roots.is_some() || checks_name {
+            let revoked = file("sslcrl", "root.crl").map_or(Ok(Vec::new()), |it| read_all(&it))?;
+            Verifier::new(root_store(roots.as_deref())?, revoked, checks_name, &provider)?
+        } else if options.get("sslcrl").is_some() {
+            return Err(FollowError::new("`sslcrl` needs `sslrootcert`"));
+        } else {
+            Verifier::of_any(&provider)
         };
         let config = ClientConfig::builder_with_provider(provider)
-            .with_safe_default_protocol_versions()
+            .with_protocol_versions(&versions(options)?)
             .map_err(FollowError::new)?
             .dangerous()
             .with_custom_certificate_verifier(Arc::new(verifier));
-        let config = match (&self.certificate, &self.key) {
-            (None, None) => config.with_no_client_auth(),
+        let mut config = match (file("sslcert", "postgresql.crt"), file("sslkey", "postgresql.key"))
+        {
             (Some(chain), Some(key)) => {
-                let key = PrivateKeyDer::from_pem_file(key).map_err(|it| unreadable(key, it))?;
-                config.with_client_auth_cert(certificates(chain)?, key).map_err(FollowError::new)?
+                let key = read_all::<PrivateKeyDer<'_>>(&key)?.swap_remove(0);
+                config.with_client_auth_cert(read_all(&chain)?, key).map_err(FollowError::new)?
             }
+            (None, _) if options.get("sslkey").is_none() => config.with_no_client_auth(),
             _ => return Err(FollowError::new("`sslcert` and `sslkey` go together")),
         };
-        Ok(Some(Tls { connector: Arc::new(config).into(), is_required }))
+        config.enable_sni = options.get("sslsni") != Some("0");
+        Ok(Self { connector: Some(Arc::new(config).into()), attempts })
+    }
+
+    /// Returns the socket to use, and the hash of the server's certificate if it is encrypted.
+    pub(super) async fn negotiate(
+        &self,
+        mut socket: TcpStream,
+        host: &str,
+        tries_tls: bool,
+    ) -> Result<(Box<dyn Socket>, Option<Vec<u8>>)> {
+        let Some(connector) = self.connector.as_ref().filter(|_| tries_tls) else {
+            return Ok((Box::new(socket), None));
+        };
+        write_ssl_request(&mut socket).await.map_err(from_wire)?;
+        match socket.read_u8().await.map_err(from_io)? {
+            b'S' => {}
+            b'N' if self.attempts.contains(&false) => return Ok((Box::new(socket), None)),
+            b'N' => {
+                return Err(FollowError::new("`sslmode` requires TLS, and the server has none"));
+            }
+            _ => return Err(FollowError::malformed()),
+        }
+        let name = ServerName::try_from(host.to_owned()).map_err(FollowError::new)?;
+        let socket = connector.connect(name, socket).await.map_err(from_io)?;
+        let hash = socket.get_ref().1.peer_certificates().and_then(<[_]>::first).map(end_point);
+        Ok((Box::new(socket), hash))
     }
 }
 
-fn unreadable(path: &str, error: impl Display) -> FollowError {
-    FollowError::new(format!("cannot read {path}: {error}"))
+/// The file that libpq uses when an option names none, if it is there.
+fn in_home(name: &str) -> Option<String> {
+    let path = PathBuf::from_iter([std::env::home_dir()?, ".postgresql".into(), name.into()]);
+    path.exists().then(|| path.display().to_string())
 }
 
-fn certificates(path: &str) -> Result<Vec<CertificateDer<'static>>> {
-    CertificateDer::pem_file_iter(path)
-        .and_then(Iterator::collect)
-        .map_err(|error| unreadable(path, error))
+/// At least one. `source` is a path, or as sqlx allows the PEM text itself, which no error shows.
+fn read_all<T: PemObject>(source: &str) -> Result<Vec<T>> {
+    let is_text = source.trim_start().starts_with("-----BEGIN");
+    let unreadable = |error: &dyn Display| {
+        let name = if is_text { "the PEM text in the URL" } else { source };
+        FollowError::new(format!("cannot read {name}: {error}"))
+    };
+    let bytes = if is_text { Ok(source.into()) } else { std::fs::read(source) };
+    let bytes = bytes.map_err(|error| unreadable(&error))?;
+    match T::pem_slice_iter(&bytes).collect::<std::result::Result<Vec<_>, _>>() {
+        Ok(all) if !all.is_empty() => Ok(all),
+        _ => Err(unreadable(&"it is not PEM of the right kind")),
+    }
 }
 
-fn roots(path: Option<&str>) -> Result<RootCertStore> {
+fn root_store(source: Option<&str>) -> Result<RootCertStore> {
     let mut roots = RootCertStore::empty();
-    roots.add_parsable_certificates(match path {
+    roots.add_parsable_certificates(match source {
         None | Some("system") => rustls_native_certs::load_native_certs().certs,
-        Some(path) => certificates(path)?,
+        Some(source) => read_all::<CertificateDer<'_>>(source)?,
     });
     if roots.is_empty() {
         return Err(FollowError::new("there is no root certificate: name one with `sslrootcert`"));
@@ -99,91 +147,16 @@ fn roots(path: Option<&str>) -> Result<RootCertStore> {
     Ok(roots)
 }
 
-impl Tls {
-    /// Returns the socket to use, and the hash of the server's certificate if it is encrypted.
-    pub(super) async fn negotiate(
-        &self,
-        mut socket: TcpStream,
-        host: &str,
-    ) -> Result<(Box<dyn Socket>, Option<Vec<u8>>)> {
-        write_ssl_request(&mut socket).await.map_err(from_wire)?;
-        match socket.read_u8().await.map_err(from_io)? {
-            b'S' => {}
-            b'N' if !self.is_required => return Ok((Box::new(socket), None)),
-            b'N' => {
-                return Err(FollowError::new("`sslmode` requires TLS, and the server has none"));
-            }
-            _ => return Err(FollowError::malformed()),
-        }
-        let name = ServerName::try_from(host.to_owned()).map_err(FollowError::new)?;
-        let socket = self.connector.connect(name, socket).await.map_err(from_io)?;
-        let hash = socket.get_ref().1.peer_certificates().and_then(<[_]>::first).map(end_point);
-        Ok((Box::new(socket), hash))
-    }
-}
-
-/// What SCRAM binds to: the certificate, hashed as it was signed and with SHA-256 at least.
-fn end_point(certificate: &CertificateDer<'_>) -> Vec<u8> {
-    const RSA: &[u8] = b"\x06\x09\x2a\x86\x48\x86\xf7\x0d\x01\x01";
-    const ECDSA: &[u8] = b"\x06\x08\x2a\x86\x48\xce\x3d\x04\x03";
-    let names = |family: &[u8], last: u8| {
-        certificate.windows(family.len() + 1).any(|oid| oid.split_last() == Some((&last, family)))
+fn versions(options: &Options) -> Result<Vec<&'static SupportedProtocolVersion>> {
+    let rank = |name, default| {
+        let named = options.get(name).unwrap_or(default);
+        let known = ["TLSv1", "TLSv1.1", "TLSv1.2", "TLSv1.3"];
+        let rank = known.iter().position(|it| it.eq_ignore_ascii_case(named));
+        rank.ok_or_else(|| FollowError::new(format!("`{name}` must be TLSv1.2 or TLSv1.3")))
     };
-    let algorithm = match () {
-        () if names(RSA, 12) || names(ECDSA, 3) => &digest::SHA384,
-        () if names(RSA, 13) || names(ECDSA, 4) => &digest::SHA512,
-        () => &digest::SHA256,
-    };
-    digest::digest(algorithm, certificate).as_ref().into()
-}
-
-#[derive(Debug)]
-struct Verifier {
-    roots: Option<RootCertStore>,
-    checks_name: bool,
-    algorithms: WebPkiSupportedAlgorithms,
-}
-
-type Verified<T> = std::result::Result<T, rustls::Error>;
-
-impl ServerCertVerifier for Verifier {
-    fn verify_server_cert(
-        &self,
-        certificate: &CertificateDer<'_>,
-        chain: &[CertificateDer<'_>],
-        name: &ServerName<'_>,
-        _: &[u8],
-        now: UnixTime,
-    ) -> Verified<ServerCertVerified> {
-        if let Some(roots) = &self.roots {
-            let (parsed, all) = (ParsedCertificate::try_from(certificate)?, self.algorithms.all);
-            verify_server_cert_signed_by_trust_anchor(&parsed, roots, chain, now, all)?;
-            if self.checks_name {
-                verify_server_name(&parsed, name)?;
-            }
-        }
-        Ok(ServerCertVerified::assertion())
-    }
-
-    fn verify_tls12_signature(
-        &self,
-        message: &[u8],
-        certificate: &CertificateDer<'_>,
-        signature: &DigitallySignedStruct,
-    ) -> Verified<HandshakeSignatureValid> {
-        verify_tls12_signature(message, certificate, signature, &self.algorithms)
-    }
-
-    fn verify_tls13_signature(
-        &self,
-        message: &[u8],
-        certificate: &CertificateDer<'_>,
-        signature: &DigitallySignedStruct,
-    ) -> Verified<HandshakeSignatureValid> {
-        verify_tls13_signature(message, certificate, signature, &self.algorithms)
-    }
-
-    fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
-        self.algorithms.supported_schemes()
-    }
+    let allowed =
+        rank("ssl_min_protocol_version", "TLSv1.2")?..=rank("ssl_max_protocol_version", "TLSv1.3")?;
+    let versions =
+        [(2, &TLS12), (3, &TLS13)].into_iter().filter(|(rank, _)| allowed.contains(rank));
+    Ok(versions.map(|(_, version)| version).collect())
 }

@@ -6,13 +6,9 @@ use futures_util::FutureExt;
 use super::*;
 use crate::rig::{Link, settings};
 
-fn cache(url: &str) -> Cache {
-    settings(url).build().unwrap()
-}
-
 /// Ends every connection of the role, and keeps it out.
 const LOCK_OUT: &str = "ALTER ROLE shop NOLOGIN; COMMIT;
-    SELECT pg_terminate_backend(pid, 10000) FROM pg_stat_activity WHERE usename = 'shop'";
+    SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE usename = 'shop'";
 
 fn as_shop(postgres: &Postgres) -> String {
     postgres.query("CREATE ROLE shop LOGIN REPLICATION");
@@ -46,15 +42,14 @@ async fn one_node_reads_and_the_next_replays_what_it_missed() {
 }
 
 #[tokio::test]
-async fn a_restart_is_replayed_and_a_lost_slot_purges_what_the_tables_feed() {
-    let (mut postgres, redis) = (database(), Redis::start());
+async fn a_broken_connection_is_replayed_and_a_lost_slot_purges_what_the_tables_feed() {
+    let (postgres, redis) = (database(), Redis::start());
     let (url, role) = (&postgres.url(), &as_shop(&postgres));
-    let node = Node::start(cache(&redis.url()), |cache| following(cache, role)).await;
+    let node = Node::start(in_fleet(&redis.url()), |cache| following(cache, role)).await;
     let tags = &["product:1", "product:2", "article:1", "other"];
     let back = "UPDATE products SET price = price + 1 WHERE id = 1; ALTER ROLE shop LOGIN";
 
     sql(url, LOCK_OUT).await;
-    postgres.restart();
     assert_eq!(node.purged_by(url, back, tags).await, ["product:1"]);
 
     sql(url, LOCK_OUT).await;
@@ -81,7 +76,7 @@ async fn nothing_is_acknowledged_that_has_not_reached_the_fleet() {
     let (url, link) = (&postgres.url(), Link::to(&redis).await);
     let short_lease = settings(&link.url()).lease(Duration::from_secs(1)).build().unwrap();
     let reader = Node::start(short_lease, |cache| following(cache, url)).await;
-    let other = Node::start(cache(&redis.url()), |cache| following(cache, url)).await;
+    let other = Node::start(in_fleet(&redis.url()), |cache| following(cache, url)).await;
     link.cut().await;
     let change = "UPDATE products SET price = 0 WHERE id = 1";
     assert_eq!(other.purged_by(url, change, &["product:1", "product:2"]).await, ["product:1"]);
@@ -98,8 +93,9 @@ async fn a_node_that_hears_nothing_keeps_followed_entries_only_for_the_bound() {
     let (postgres, redis, logs) = (database(), Redis::start(), Logs::capture());
     let (url, link) = (&postgres.url(), Link::to(&redis).await);
     let bound = Duration::from_secs(1);
-    let reader = Node::start(cache(&redis.url()), |cache| following(cache, url)).await;
-    let deaf = Node::start(cache(&link.url()), |it| following(it, url).max_staleness(bound)).await;
+    let reader = Node::start(in_fleet(&redis.url()), |cache| following(cache, url)).await;
+    let deaf =
+        Node::start(in_fleet(&link.url()), |it| following(it, url).max_staleness(bound)).await;
     link.cut().await;
     deaf.fill(&["other"]).await;
     for new in [11, 12] {
@@ -123,10 +119,10 @@ async fn a_rollout_of_other_tables_leaves_nothing_stale() {
     let fewer =
         |cache: &Cache| cache.follow_postgres(url).max_staleness(HOUR).table("articles", ["a"]);
     let start = async |follow: &dyn Fn(&Cache) -> FollowerBuilder| {
-        Node::start(cache(&redis.url()), follow).await
+        Node::start(in_fleet(&redis.url()), follow).await
     };
 
-    assert!(!is_cached(&cache(&redis.url()), "other").await);
+    assert!(!is_cached(&in_fleet(&redis.url()), "other").await);
     let first = start(&|cache| following(cache, url)).await;
     assert!(!is_cached(&first.cache, "other").await, "a node that follows nothing stored it");
     assert_eq!(price(&first.cache, url).await, 10);

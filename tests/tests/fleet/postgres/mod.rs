@@ -2,9 +2,13 @@
 
 mod cdn;
 mod clients;
+mod connecting;
 mod fleet;
+mod harm;
+mod missed;
 mod rows;
 mod setup;
+mod slots;
 mod visibility;
 
 use std::convert::Infallible;
@@ -62,6 +66,32 @@ async fn price(cache: &Cache, url: &str) -> i32 {
         Ok::<_, Infallible>(sql(&url, "SELECT price FROM products WHERE id = 1").await.unwrap())
     };
     cache.get_or_load("price", &policy, load).await.unwrap()
+}
+
+async fn refusal(follow: FollowerBuilder) -> String {
+    follow.start().await.unwrap_err().to_string()
+}
+
+/// The statements that an error of `start` advises.
+fn advice(error: &str) -> Vec<&str> {
+    error.lines().filter(|line| line.starts_with("    ")).collect()
+}
+
+fn in_fleet(url: &str) -> Cache {
+    crate::rig::settings(url).build().unwrap()
+}
+
+fn set(postgres: &Postgres, setting: &str, value: &str) {
+    postgres.query(&format!("ALTER SYSTEM SET {setting} = '{value}'"));
+    postgres.query("SELECT pg_reload_conf()");
+}
+
+/// Leaves a transaction open after `statement`.
+async fn begin(url: &str, statement: &str) -> PgConnection {
+    let mut connection = PgConnection::connect(url).await.unwrap();
+    let begin = AssertSqlSafe(format!("BEGIN; {statement}"));
+    sqlx::raw_sql(begin).execute(&mut connection).await.unwrap();
+    connection
 }
 
 struct Node {

@@ -176,7 +176,10 @@ async fn a_large_transaction_is_read_while_it_runs_and_counts_only_if_it_commits
     let moved = "ALTER TABLE products DROP category, ADD category text";
     write(&format!("BEGIN; {moved}; {many}")).await;
     let blocks = "SELECT stream_count::int FROM pg_stat_replication_slots";
-    eventually("some of it has been sent", async || sql(url, blocks).await > Some(0)).await;
+    // Version 13 sends a transaction only at its commit.
+    if postgres.version() > 13 {
+        eventually("some of it has been sent", async || sql(url, blocks).await > Some(0)).await;
+    }
     write("ROLLBACK").await;
     assert_eq!(node.purged_by(url, reprice, TAGS).await, ["product:1", "category:tea"]);
 

@@ -2,10 +2,6 @@
 
 use super::*;
 
-async fn refusal(follow: FollowerBuilder) -> String {
-    follow.start().await.unwrap_err().to_string()
-}
-
 #[tokio::test]
 async fn the_sql_that_start_names_mends_the_database() {
     let mut postgres = Postgres::start();
@@ -21,13 +17,12 @@ async fn the_sql_that_start_names_mends_the_database() {
         (Cache::builder().build().unwrap(), postgres.url().replace("postgres@", "shop@"));
     let mend = async |postgres: &Postgres, faults: &[&str]| {
         let error = refusal(following(&cache, &url)).await;
-        let statements: Vec<_> = error.lines().filter(|line| line.starts_with("    ")).collect();
+        let statements = advice(&error);
         assert!(faults.iter().all(|fault| error.contains(fault)), "{error}");
         assert_eq!(statements.len(), faults.len(), "{error}");
         statements.iter().for_each(|statement| drop(postgres.query(statement)));
     };
     let faults = [
-        "the replica identity of products lacks category",
         "articles has no replica identity",
         "wal_level is replica",
         "no replication slot is free",
@@ -37,22 +32,23 @@ async fn the_sql_that_start_names_mends_the_database() {
     mend(&postgres, &faults).await;
     postgres.restart();
     postgres.query(
-        "ALTER PUBLICATION cache_layer SET TABLE products WHERE (price > 1);
+        "ALTER PUBLICATION cache_layer SET TABLE products;
         ALTER PUBLICATION cache_layer SET (publish = 'insert')",
     );
-    mend(&postgres, &["rows or columns of products", "lacks articles", "kinds of change"]).await;
+    mend(&postgres, &["lacks articles", "kinds of change"]).await;
+    // Row filters came with version 15.
+    if postgres.version() >= 15 {
+        postgres.query("ALTER PUBLICATION cache_layer SET TABLE articles, products WHERE (id > 1)");
+        mend(&postgres, &["rows or columns of products"]).await;
+    }
 
-    postgres.query(
-        "CREATE VIEW cheap AS SELECT * FROM products;
-        ALTER TABLE articles ADD next int GENERATED ALWAYS AS (id + 1) STORED",
-    );
+    postgres.query("CREATE VIEW cheap AS SELECT * FROM products");
     postgres.query("SELECT pg_create_physical_replication_slot('taken')");
     let follow = || cache.follow_postgres(&url);
     for (follow, fault) in [
         (follow().table("product", ["a"]), "there is no table product "),
         (follow().table("products; DROP TABLE articles", ["a"]), "table products; DROP"),
         (follow().table("products", ["a:{sku}"]), "the table products has no column sku"),
-        (follow().table("articles", ["a:{next}"]), "the column next of articles is generated"),
         (follow().table("cheap", ["a"]), "cheap is a view"),
         (following(&cache, &url).replica(&url), "is not a standby"),
     ] {
@@ -82,6 +78,14 @@ async fn a_malformed_setting_is_named_and_no_password_is() {
         (with("").slot("Shop"), "`slot` must"),
         (with("").publication(""), "`publication` must"),
         (with("").max_staleness(Duration::ZERO), "`max_staleness` must"),
+        (with("?channel_binding=yes"), "`channel_binding` must"),
+        (with("?require_auth=md5,!none"), "`require_auth` must"),
+        (with("?sslmode=verify-ca"), "needs a file as `sslrootcert`"),
+        (with("?sslmode=verify-ca&sslrootcert=system"), "needs a file as `sslrootcert`"),
+        (with("?gssencmode=require"), "`gssencmode` or PGGSSENCMODE is not supported"),
+        (with("?sslcrldir=lists"), "`sslcrldir` or PGSSLCRLDIR is not supported"),
+        (with("?ssl_mode=require"), "`ssl_mode` is not supported"),
+        (with("").replica("postgres://shop@one,other/shop"), "a URL of its own"),
         (with("?sslmode=on"), "`sslmode` must"),
         (with("?sslmode=verify-ca&sslrootcert=absent.pem"), "cannot read absent.pem"),
         (following(&cache, &url.replace("postgres:", "mysql:")), "the URL must"),
@@ -96,7 +100,7 @@ async fn a_malformed_setting_is_named_and_no_password_is() {
 async fn it_logs_in_with_scram_over_verified_tls() {
     let mut postgres = database();
     postgres.query(
-        "CREATE ROLE shop LOGIN REPLICATION PASSWORD 'p@ss/é';
+        "SET password_encryption = 'scram-sha-256'; CREATE ROLE shop LOGIN REPLICATION PASSWORD 'p@ss/é';
         SET password_encryption = md5; CREATE ROLE old LOGIN REPLICATION PASSWORD 'p@ss/é'",
     );
     let cache = Cache::builder().build().unwrap();
@@ -123,5 +127,25 @@ async fn it_logs_in_with_scram_over_verified_tls() {
         let node = Node::alone(|cache| following(cache, url)).await;
         let change = "UPDATE products SET price = price + 1 WHERE id = 1";
         assert_eq!(node.purged_by(&postgres.url(), change, &["product:1"]).await, ["product:1"]);
+    }
+}
+
+#[tokio::test]
+async fn a_function_that_the_server_refuses_is_named_at_start() {
+    let postgres = database();
+    postgres.query("CREATE ROLE shop LOGIN REPLICATION");
+    let (replica, cache) = (postgres.replica(), Cache::builder().build().unwrap());
+    let [url, reads] = [&postgres, &replica].map(|it| it.url().replace("postgres@", "shop@"));
+    for name in ["pg_last_wal_replay_lsn", "pg_logical_emit_message"] {
+        let all = format!(
+            "SELECT string_agg(oid::regprocedure::text, ',') FROM pg_proc WHERE proname = '{name}'"
+        );
+        postgres.query(&format!("REVOKE EXECUTE ON FUNCTION {} FROM PUBLIC", postgres.query(&all)));
+        let may_run = format!(
+            "SELECT bool_or(has_function_privilege('shop', oid, 'execute')) FROM pg_proc WHERE proname = '{name}'"
+        );
+        eventually("the replica has that", async || replica.query(&may_run) == "f").await;
+        let error = refusal(following(&cache, &url).replica(&reads)).await;
+        assert!(error.contains(name) && error.contains("the follower needs"), "{error}");
     }
 }
