@@ -13,6 +13,7 @@ pub(crate) mod postgres;
 mod purge;
 mod sockets;
 mod speed;
+mod tags;
 mod waiters;
 
 use anyhow::{Context, Result};
@@ -59,6 +60,8 @@ pub(crate) enum Section {
     Threads,
     /// Timed: a purge of ten entries and of a million
     Purge,
+    /// Timed: a hit on an entry with 200 tags, while other tags are purged
+    Tags,
     /// Timed: refreshes and purges among 10 and 100 caches on one Redis
     Fleet,
     /// Timed: hits over loopback
@@ -93,6 +96,7 @@ impl Section {
             (Self::HitTime, _) => speed::hit(suite, rounds),
             (Self::Threads, _) => speed::threads(suite, rounds),
             (Self::Purge, _) => purge::run(),
+            (Self::Tags, _) => tags::run(rounds),
             (Self::Fleet, _) => fleet::run(rounds),
             (Self::Loopback, _) => sockets::loopback(suite, rounds),
             (Self::Compression, _) => sockets::compression(rounds),

@@ -12,6 +12,9 @@ pub(crate) const CAPACITY: usize = 100_000;
 /// How far a log grows while it waits for a sweep.
 const OVERDRAFT: usize = 4 * CAPACITY;
 
+/// How many buckets the tags share. Few enough to stay in a processor's cache.
+const BUCKETS: usize = 1 << 15;
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Validity {
     Clean,
@@ -38,6 +41,9 @@ impl Latest {
 pub(crate) struct Log {
     by_tag: HashMap<Tag, Latest>,
     by_number: BTreeMap<u64, Tag>,
+    /// The latest purge of any tag in each bucket, from the first purge on. It spares a hit on an entry
+    /// with many tags nearly all of its lookups in `by_tag`.
+    by_bucket: Vec<u64>,
     /// Purges up to here may have been forgotten.
     floor: u64,
     head: u64,
@@ -67,6 +73,8 @@ impl Log {
             (latest.earlier_hard, latest.hard, latest.hard_at) = (latest.hard, number, at);
         }
         self.by_number.insert(number, purge.tag);
+        self.by_bucket.resize(BUCKETS, 0);
+        self.by_bucket[bucket(purge.tag)] = number;
         // Twice, so that an overdraft is paid back.
         self.forget_oldest();
         self.forget_oldest();
@@ -108,8 +116,11 @@ impl Log {
         self.head = self.head.max(floor);
     }
 
-    fn latest(&self, tags: &[Tag]) -> impl Iterator<Item = &Latest> {
-        tags.iter().chain([&Tag::ALL]).filter_map(|tag| self.by_tag.get(tag))
+    /// Leaves out most tags that have no purge after `since`.
+    fn latest(&self, tags: &[Tag], since: u64) -> impl Iterator<Item = &Latest> {
+        let buckets = self.by_bucket.first_chunk::<BUCKETS>();
+        let may_have = move |tag: &&Tag| buckets.is_some_and(|all| all[bucket(**tag)] > since);
+        tags.iter().chain([&Tag::ALL]).filter(may_have).filter_map(|tag| self.by_tag.get(tag))
     }
 
     /// What the purges after `since` did to an entry with these tags.
@@ -122,7 +133,7 @@ impl Log {
             _ if latest.soft > since => Validity::Stale,
             _ => Validity::Clean,
         };
-        self.latest(tags).map(of).max().unwrap_or(Validity::Clean)
+        self.latest(tags, since).map(of).max().unwrap_or(Validity::Clean)
     }
 
     /// Whether a hard purge of one of `tags` may lie after `since` and no later than `until`.
@@ -130,15 +141,20 @@ impl Log {
         let may_lie = |latest: &Latest| {
             since < if latest.hard <= until { latest.hard } else { latest.earlier_hard }
         };
-        since < until && (since < self.floor || self.latest(tags).any(may_lie))
+        since < until && (since < self.floor || self.latest(tags, since).any(may_lie))
     }
 
     /// When one of `tags` was last purged: hard, and softly.
     pub(crate) fn last_purges(&self, tags: &[Tag]) -> (Option<Millis>, Option<Millis>) {
-        let hard = self.latest(tags).filter(|r| r.hard > 0).map(|r| r.hard_at).max();
-        let soft = self.latest(tags).filter(|r| r.soft > 0).map(|r| r.soft_at).max();
+        let hard = self.latest(tags, 0).filter(|r| r.hard > 0).map(|r| r.hard_at).max();
+        let soft = self.latest(tags, 0).filter(|r| r.soft > 0).map(|r| r.soft_at).max();
         (hard, soft)
     }
+}
+
+/// A tag is a hash already.
+fn bucket(tag: Tag) -> usize {
+    tag.0 as usize % BUCKETS
 }
 
 #[cfg(test)]
@@ -166,6 +182,14 @@ mod tests {
         assert_eq!(log.last_purges(&[B]), (Some(80), None));
         log.record(Purge::soft(B), 9, 90);
         assert_eq!(log.head(), 9);
+    }
+
+    #[test]
+    fn tags_that_share_a_bucket_do_not_share_their_purges() {
+        let (mut log, neighbour) = (Log::default(), Tag(A.0 + BUCKETS as u64));
+        log.record(Purge::hard(A), 1, 0);
+        log.record(Purge::hard(neighbour), 2, 0);
+        assert_eq!([0, 1].map(|since| log.validity(&[A], since)), [Purged, Clean]);
     }
 
     #[test]
