@@ -7,10 +7,10 @@ local function is_id(text)
   return type(text) == 'string' and #text == 16 and not text:find('[^0-9a-f]')
 end
 
--- A lease that came with a lock gives way to a later one. Its field is its token and then the fence's
--- digits, since a node of an older release that takes it leaves the field as it was.
-local function deposes(fence, holder, field)
-  return fence ~= '' and field and field:sub(1, 16) == holder and (fence == 'pending' or fence > field:sub(17))
+-- A lease that came with a lock gives way to a later one.
+local function deposes(fence, earlier)
+  return fence ~= '' and earlier and earlier ~= '' and (fence == 'pending' or fence > earlier)
+ending' or fence > field:sub(17))
 end
 
 local function claim(entry, lease, ended, token, term, urgency, known, awaited, fence)
@@ -48,7 +48,7 @@ local function claim(entry, lease, ended, token, term, urgency, known, awaited, 
       if not held[2] then
         redis.call('HSET', lease, 'awaited', 1)
       end
-      if not deposes(fence, held[1], held[4]) then
+      if not deposes(fence, held[4]) then
         return { 'busy', held[1], left, '', '' }
       end
     end
@@ -66,7 +66,7 @@ local function claim(entry, lease, ended, token, term, urgency, known, awaited, 
     redis.call('HSET', lease, 'writer', token)
   end
   if fence ~= '' or held[4] then
-    redis.call('HSET', lease, 'fence', fence ~= '' and token .. fence or '')
+    redis.call('HSET', lease, 'fence', fence)
   end
   redis.call('PEXPIRE', lease, term)
   return { 'lease', token, 0, '', '' }
