@@ -141,6 +141,9 @@ impl Decoder {
 }
 
 impl Transaction {
+    pub(super) fn is_empty(&self) -> bool {
+        self.purges.len() == 0 && self.unknown.is_empty()
+    }
     fn feeds_of<'a>(&mut self, relation: Oid, relations: &'a FeedsByRelation) -> &'a [usize] {
         let indexes = relations.get(&relation);
         if indexes.is_none() {

@@ -8,8 +8,8 @@ use std::time::Duration;
 use parking_lot::Mutex;
 use pgwire_replication::Lsn;
 use pgwire_replication::protocol::ReplicationCopyData;
-use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc, watch};
-use tokio::time::{Instant, sleep, timeout, timeout_at};
+use tokio::sync::{Notify, OwnedSemaphorePermit, Semaphore, mpsc, watch};
+use tokio::time::{Instant, sleep_until, timeout, timeout_at};
 
 use super::catalog::{self, Catalog};
 use super::context::Context;
@@ -24,10 +24,10 @@ use super::wire::{Receiver, Sender};
 const MOST_WAITING: usize = 200_000;
 const TRANSACTION_WEIGHT: usize = 10;
 
-/// Between rounds, so that a busy database is asked once for many commits.
+/// From the start of one round to the next, so that a busy database is asked once for many commits.
 const PACE: Duration = Duration::from_millis(1);
 
-/// The same after a round with nothing to purge, in which the log has only moved on.
+/// The same while there is nothing to purge, and the log only moves on.
 const IDLE_PACE: Duration = Duration::from_millis(5);
 
 const HEARTBEAT: Duration = Duration::from_secs(1);
@@ -37,6 +37,7 @@ pub(super) struct Stream<'a> {
     decoder: Mutex<Decoder>,
     queue: mpsc::UnboundedSender<Queued>,
     room: Arc<Semaphore>,
+    has_purges: Notify,
     /// All that came before this position has reached the fleet.
     delivered: watch::Sender<Lsn>,
 }
@@ -61,7 +62,8 @@ impl<'a> Stream<'a> {
     pub(super) fn new(context: &'a Context, from: Lsn) -> (Self, mpsc::UnboundedReceiver<Queued>) {
         let (queue, queued) = mpsc::unbounded_channel();
         let (room, delivered) = (Semaphore::new(MOST_WAITING).into(), watch::Sender::new(from));
-        (Self { context, decoder: Mutex::default(), queue, room, delivered }, queued)
+        let (decoder, has_purges) = Default::default();
+        (Self { context, decoder, queue, room, has_purges, delivered }, queued)
     }
 
     pub(super) fn set_catalog(&self, catalog: &Catalog) {
@@ -90,6 +92,9 @@ impl<'a> Stream<'a> {
     async fn enqueue(&self, transaction: Transaction, cause: Cause) {
         let weight = (TRANSACTION_WEIGHT + transaction.purges.len()).min(MOST_WAITING);
         let _room = self.room.clone().acquire_many_owned(weight as u32).await.ok();
+        if !transaction.is_empty() {
+            self.has_purges.notify_one();
+        }
         let _ = self.queue.send(Queued { transaction, cause, _room });
     }
 
@@ -130,13 +135,13 @@ impl<'a> Stream<'a> {
         loop {
             let patience = if waiting.is_empty() { Duration::MAX } else { pause };
             let _ = timeout(patience, queue.recv_many(&mut arrived, usize::MAX)).await;
-            let is_new = !arrived.is_empty();
+            let (began, is_new) = (Instant::now(), !arrived.is_empty());
             for queued in arrived.drain(..) {
                 let (before, transaction) = (received, &queued.transaction);
                 if let Cause::Stream = queued.cause {
                     received = received.max(transaction.end);
                 }
-                if transaction.purges.len() + transaction.unknown.len() > 0 {
+                if !transaction.is_empty() {
                     waiting.push((before, queued));
                 }
             }
@@ -160,7 +165,8 @@ impl<'a> Stream<'a> {
             }
             let position = held.map_or(received, |(before, _)| *before);
             self.delivered.send_if_modified(|known| std::mem::replace(known, position) != position);
-            sleep(pace).await;
+            sleep_until(began + PACE).await;
+            let _ = timeout_at(began + pace, self.has_purges.notified()).await;
         }
     }
 
