@@ -27,7 +27,7 @@ impl Fleet {
         let claim = self.inquire(key, token, 0, Urgency::Seize).await?.claim;
         let (slot, bytes) = (claim.slot, bytes.into());
         self.call(Some(slot), self.backend.claim(&claim)).await?;
-        let records = [Record { slot, ttl: NOTE_TTL, bytes }];
+        let records = [Record { slot, ttl: NOTE_TTL, age: 0, bytes }];
         self.call(Some(slot), self.backend.commit(slot, token, &records)).await?.then_some(())
     }
 }

@@ -36,7 +36,7 @@ pub(crate) struct BackendConfig {
     pub(crate) lease: Millis,
     pub(crate) backoff: Millis,
     pub(crate) compress_over: Option<usize>,
-    pub(crate) copies: Option<Arc<dyn Copies>>,
+    pub(crate) copies: Option<Arc<Copies>>,
     /// The most loads at once in the whole fleet.
     pub(crate) budget: Option<usize>,
     pub(crate) locks: Option<Arc<dyn LockService>>,
@@ -203,7 +203,7 @@ impl Fleet {
             self.round_wanted.notify_one();
         }
         if let Some(copies) = &self.config.copies {
-            copies.note_purge();
+            copies.backend.note_purge();
             self.count_writes(0);
         }
     }
@@ -215,7 +215,7 @@ impl Fleet {
         *writes = writes.saturating_add_signed(change);
         let dirty = *writes > 0 || self.undelivered() > 0;
         self.backend.note_dirty(dirty);
-        self.config.copies.iter().for_each(|copies| copies.note_dirty(dirty));
+        self.config.copies.iter().for_each(|copies| copies.backend.note_dirty(dirty));
     }
 
     /// Delivers what is queued and reads the log to its end, in an exchange that begins after this

@@ -8,8 +8,8 @@ use tokio::time::{sleep, timeout};
 
 use super::orphans::Orphan;
 use super::{
-    Acquired, Claim, Claimed, Copied, Fence, Fleet, Health, LockGuard, Position, Record,
-    ReleaseReason, Slot, Urgency, codec,
+    Acquired, Claim, Claimed, Fence, Fleet, Health, LockGuard, Position, Record, ReleaseReason,
+    Slot, Urgency, codec,
 };
 use crate::core::{
     Content, Entry, FOREVER, Key, Millis, SECOND, Value, VaryNames, duration, millis,
@@ -158,7 +158,8 @@ impl<'a> Claimant<'a> {
                         continue;
                     }
                     if let Some(copies) = &fleet.config.copies {
-                        copies.write(self.claim.slot, Copied { id, age, bytes });
+                        let (slot, ttl) = (self.claim.slot, entry.life.total());
+                        copies.write(id, &[Record { slot, ttl, age, bytes }]).await;
                     }
                     Turn::Entry(Fetched { entry, awaited: id == self.claim.awaited })
                 }
@@ -177,7 +178,9 @@ impl<'a> Claimant<'a> {
     async fn read_copy(&mut self, decode: Decode, conform: Conform<'_>) -> Option<Entry> {
         let (fleet, is_wanted) = (self.fleet, std::mem::take(&mut self.wants_copy));
         let copies = fleet.config.copies.as_ref().filter(|_| is_wanted)?;
-        let Copied { id, age, bytes } = copies.read(self.claim.slot).await?;
+        let Claimed::Entry { id, age, bytes, .. } = copies.read(&self.claim).await? else {
+            return None;
+        };
         let (mut entry, seen) = codec::decode(&bytes, decode)?;
         (entry.id, entry.loaded_at) = (id, fleet.clock.now() - age.clamp(0, FOREVER));
         let is_current = age < entry.life.total() && seen.epoch == fleet.position().epoch;
@@ -346,7 +349,7 @@ impl<'a> Lease<'a> {
         let ttl = entry.life.total().clamp(SHORTEST_TTL, LONGEST_TTL);
         let record = |key: &Key, entry: &Entry| {
             let bytes = codec::encode(entry, seen, fleet.config.compress_over)?;
-            Some(Record { slot: Slot::of(key), ttl, bytes })
+            Some(Record { slot: Slot::of(key), ttl, age: 0, bytes })
         };
         let marker = vary_names.map(|vary_names| {
             let content = Content::Varies(vary_names.clone(), Box::default());
@@ -367,9 +370,7 @@ impl<'a> Lease<'a> {
             Some(held) => {
                 fleet.note_write();
                 if let Some(copies) = fleet.config.copies.as_ref().filter(|_| held) {
-                    for Record { slot, bytes, .. } in records {
-                        copies.write(slot, Copied { id: token, age: 0, bytes });
-                    }
+                    copies.write(token, &records).await;
                 }
                 if self.state.lock().was_lost {
                     self.release(None).await;

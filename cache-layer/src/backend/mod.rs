@@ -29,7 +29,7 @@ mod traits;
 #[cfg(feature = "zookeeper")]
 pub(crate) mod zookeeper;
 
-pub(crate) use self::copies::{Copied, Copies};
+pub(crate) use self::copies::Copies;
 pub(crate) use self::fleet::{BackendConfig, Fleet, Health, Register};
 pub(crate) use self::lease::{Decode, Fetched, Lease, Turn};
 pub(crate) use self::lock_service::{Acquired, LockGuard, LockService};

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::future::maybe_done;
-use tokio::time::{sleep, timeout};
+use tokio::time::{Instant, sleep, sleep_until, timeout};
 
 use super::deadline::within;
 use super::{BackendError, Fleet, Health, Notices};
@@ -37,7 +37,7 @@ impl Fleet {
     }
 
     async fn supervise(&self, limit: &Arc<Limit>, ceiling: usize, store: &Memory) {
-        self.config.copies.iter().for_each(|copies| copies.open());
+        let mut opening = pin!(maybe_done(self.open_copies()));
         let mut orphans = pin!(maybe_done(self.orphans.end_all(&*self.backend, &self.closed)));
         tokio::select! {
             biased;
@@ -47,7 +47,7 @@ impl Fleet {
             never = self.run_locks() => match never {},
             never = self.follow_register() => match never {},
             never = self.keep_sweeping(store) => match never {},
-            _ = async { orphans.as_mut().await; pending::<()>().await } => {}
+            _ = async { tokio::join!(&mut opening, &mut orphans, pending::<()>()) } => {}
         }
         if self.health() == Health::Up && self.own_register().is_some() {
             self.sync_register().await;
@@ -66,10 +66,17 @@ impl Fleet {
         }
         self.backend.close().await;
         if let Some(copies) = &self.config.copies {
-            copies.close().await;
+            opening.await;
+            copies.backend.close().await;
         }
         if let Some(locks) = &self.config.locks {
             locks.close().await;
+        }
+    }
+
+    async fn open_copies(&self) {
+        if let Some(copies) = &self.config.copies {
+            copies.open(&self.notifier, self.node | 1).await;
         }
     }
 
@@ -147,10 +154,10 @@ impl Fleet {
 
     async fn follow_log(&self) -> Result<Infallible, BackendError> {
         let interval = if self.state.lock().notices.purges { TICK } else { POLL };
+        let mut began = Instant::now();
         loop {
-            let pace = sleep(NOTICE_PACE);
             let notice = async {
-                pace.await;
+                sleep_until(began + NOTICE_PACE).await;
                 self.notifier.log.notified().await;
             };
             tokio::select! {
@@ -159,6 +166,7 @@ impl Fleet {
                 () = notice => {}
                 () = sleep(interval) => {}
             }
+            began = Instant::now();
             let round = std::mem::take(&mut self.state.lock().next_round);
             let result = self.round().await;
             let _ = round.set(result.is_ok() && self.backend.has_quorum());

@@ -244,6 +244,9 @@ impl ReleaseReason {
 pub(crate) struct Record {
     pub(crate) slot: Slot,
     pub(crate) ttl: Millis,
+    /// Zero, except in a node's own copy of an entry that another has loaded.
+    #[cfg_attr(not(feature = "disk"), allow(dead_code))]
+    pub(crate) age: Millis,
     pub(crate) bytes: Vec<u8>,
 }
 

@@ -120,7 +120,8 @@ async fn the_model_answers_as_the_scripts_do() {
                 assert_eq!(model.renew(slot, token, span), held, "step {step}");
             }
             5 => {
-                let record = |slot| Record { slot, ttl: span, bytes: vec![step as u8, 0, 255] };
+                let record =
+                    |slot| Record { slot, ttl: span, age: 0, bytes: vec![step as u8, 0, 255] };
                 let records = &[slot, base].map(record)[..random.usize(1..=2)];
                 let held = real.commit(slot, token, records).await.unwrap();
                 assert_eq!(model.commit(slot, token, records), held, "step {step}");

@@ -38,7 +38,7 @@ async fn share(limit: u64, length: usize) -> u64 {
     let (_folder, file) = scratch_file();
     // Each run writes less than the queue holds, so that every entry reaches the file.
     let per_run = (limit / 3).min(20 * MIB) as usize / (length + 300);
-    let ids = Vec::from_iter(0..limit as usize / if length <= 4096 { 3 } else { 1 } / length);
+    let ids = Vec::from_iter(0..limit as usize * 5 / 6 / length);
     for run in ids.chunks(per_run) {
         let cache = open(&file, limit).await;
         for &id in run {
@@ -58,10 +58,30 @@ async fn share(limit: u64, length: usize) -> u64 {
 
 #[tokio::test]
 async fn entries_get_most_of_the_file() {
-    for (limit, length, least) in [(8 * MIB, 100_000, 65), (3 * MIB + 999, 2000, 20)] {
+    for (limit, length, least) in
+        [(8 * MIB, 100_000, 65), (3 * MIB + 999, 2000, 55), (2 * MIB, 1024, 51)]
+    {
         let share = share(limit, length).await;
         assert!(share >= least, "{share}% with values of {length} bytes");
     }
+}
+
+/// Such entries leave their pages partly empty, and each large one evicts many.
+#[tokio::test]
+async fn a_full_file_survives_replacements_and_a_change_of_sizes() {
+    let (_folder, file) = scratch_file();
+    let mut random = fastrand::Rng::with_seed(1);
+    for (ids, lengths) in
+        [(0..900, 0..1000), (0..900, 0..1000), (0..900, 0..1000), (900..920, 20_000..22_000)]
+    {
+        let cache = open(&file, MIB).await;
+        for id in ids.filter(|id| *id >= 900 || id % 3 != random.usize(..4)).collect::<Vec<_>>() {
+            let value = "a".repeat(random.usize(lengths.clone()));
+            cache.set(id.to_string(), &Policy::ttl(HOUR), value).await;
+        }
+        close(cache, &file, MIB).await;
+    }
+    assert!(!load(&open(&file, MIB).await, 919, 0).await);
 }
 
 #[tokio::test]

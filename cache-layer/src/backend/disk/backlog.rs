@@ -63,7 +63,7 @@ impl Backlog {
         self.rows.iter().take_while(fits).map(|(&name, row)| (name, row.clone())).collect()
     }
 
-    pub(super) fn written(&mut self, batch: &Batch) {
+    pub(super) fn written(&mut self, batch: &[(Name, Arc<Row>)]) {
         for (name, row) in batch {
             if self.rows.get(name).is_some_and(|latest| Arc::ptr_eq(latest, row)) {
                 self.remove(*name);
@@ -90,7 +90,7 @@ mod tests {
     use super::*;
 
     fn backlog() -> Backlog {
-        Backlog::new(Budget { entries: 40_000, batch: 20_000, purges: 0 })
+        Backlog::new(Budget { entries: 40_000, batch: 20_000, removals: 2, purges: 0 })
     }
 
     fn row(id: u64, length: usize) -> Row {

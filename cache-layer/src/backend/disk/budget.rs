@@ -8,9 +8,6 @@ use crate::purge::CAPACITY;
 /// The smallest size limit.
 pub(crate) const LEAST_BYTES: u64 = 1 << 20;
 
-/// Entries are cut into parts that each fit one page, so that any free page will do.
-pub(super) const PART: usize = 4000;
-
 pub(super) const PAGE: u64 = 4096;
 
 /// For redb's own tables, and the roots of ours.
@@ -21,10 +18,12 @@ const PURGE: u64 = 256;
 
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Budget {
-    /// The most that all entries may [`cost`].
+    /// The most bytes of pages that all entries may take.
     pub(super) entries: u64,
     /// The most that one transaction writes, and so the most that one entry may cost.
     pub(super) batch: u64,
+    /// The most entries that one transaction removes. Each rewrites a page of the index and one of marks.
+    pub(super) removals: u64,
     /// How many purges the log keeps.
     pub(super) purges: u64,
 }
@@ -36,12 +35,13 @@ impl Budget {
         let purges = (room / 16 / PURGE).min(CAPACITY as u64);
         // redb now and then needs a run of free pages.
         let spare = room / 32;
-        Self { entries: room - 4 * batch - purges * PURGE - spare, batch, purges }
+        let entries = room - 4 * batch - purges * PURGE - spare;
+        Self { entries, batch, removals: batch / (2 * PAGE), purges }
     }
 }
 
-/// The most bytes of pages that an entry of this length takes. A leaf may be only a third full, and
-/// a long entry may waste a page at each end.
+/// The most bytes of pages that an entry of this length takes once its neighbours are gone. A leaf may
+/// be only a third full, and a long entry may waste a page at each end.
 pub(super) fn cost(length: usize) -> u64 {
     let (length, keys) = (length as u64, 80);
     (3 * (length + keys)).min(length + length / 16 + 2 * PAGE)

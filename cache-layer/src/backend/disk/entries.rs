@@ -1,10 +1,13 @@
 //! The tables of entries. When they are over budget, those that were written longest ago go first.
 
+use std::sync::Arc;
+
 use redb::{
     Error, ReadTransaction, ReadableTable, Table, TableDefinition, TableError, WriteTransaction,
 };
 
-use super::budget::{PART, cost};
+use super::budget::{Budget, cost};
+use super::space::Space;
 use crate::backend::{Position, codec};
 use crate::core::Millis;
 
@@ -23,7 +26,6 @@ type Mark = (u64, u64, u64);
 pub(super) const INDEX: TableDefinition<Name, Indexed> = TableDefinition::new("index");
 pub(super) const PARTS: TableDefinition<PartKey, &[u8]> = TableDefinition::new("parts");
 pub(super) const CHECKED: TableDefinition<Name, Mark> = TableDefinition::new("checked");
-const COST: TableDefinition<(), u64> = TableDefinition::new("cost");
 
 #[derive(Clone)]
 pub(super) struct Row {
@@ -55,7 +57,7 @@ pub(super) fn read(
     Ok(Some((Row { id, written_at, bytes }, checked)))
 }
 
-/// A release that knows no marks may have replaced the entry, hence the id.
+/// A mark counts only for the entry whose id it has.
 pub(super) fn checked(
     marks: &impl ReadableTable<Name, Mark>,
     name: Name,
@@ -83,45 +85,54 @@ pub(super) fn peek(
     Ok(None)
 }
 
-/// Writes `rows`, and keeps the cost of all entries within `budget`.
-pub(super) fn write<'a>(
+/// Writes `rows` in order, and makes room for each. Returns how many it wrote: those that are left need
+/// another transaction.
+pub(super) fn write(
     transaction: &WriteTransaction,
-    rows: impl IntoIterator<Item = (Name, &'a Row)>,
-    budget: u64,
-) -> Result<(), Error> {
-    let mut total = transaction.open_table(COST)?;
+    rows: &[(Name, Arc<Row>)],
+    budget: Budget,
+) -> Result<usize, Error> {
     let mut tables = Tables {
         index: transaction.open_table(INDEX)?,
         parts: transaction.open_table(PARTS)?,
         marks: transaction.open_table(CHECKED)?,
-        cost: total.get(())?.map_or(0, |cost| cost.value()),
+        space: Space::open(transaction)?,
+        removals: 0,
     };
-    for (name, row) in rows {
-        tables.remove(name)?;
-        if !row.bytes.is_empty() {
-            tables.evict_down_to(budget.saturating_sub(cost(row.bytes.len())))?;
-            tables.insert(name, row)?;
+    let mut written = 0;
+    while let Some((name, row)) = rows.get(written).filter(|_| tables.removals < budget.removals) {
+        if tables.remove(*name)? {
+            continue;
+        }
+        if row.bytes.is_empty() {
+            written += 1;
+        } else if tables.space.total + cost(row.bytes.len()) > budget.entries {
+            tables.evict()?;
+        } else {
+            tables.insert(*name, row)?;
+            written += 1;
         }
     }
-    total.insert((), tables.cost)?;
-    Ok(())
+    tables.space.close()?;
+    Ok(written)
 }
 
 struct Tables<'a> {
     index: Table<'a, Name, Indexed>,
     parts: Table<'a, PartKey, &'static [u8]>,
     marks: Table<'a, Name, Mark>,
-    cost: u64,
+    space: Space<'a>,
+    removals: u64,
 }
 
 impl Tables<'_> {
     fn insert(&mut self, name: Name, row: &Row) -> Result<(), Error> {
-        let place = self.parts.last()?.map_or(0, |(key, _)| key.value().0 + 1);
-        for (number, part) in (0..).zip(row.bytes.chunks(PART)) {
+        let least = self.parts.last()?.map_or(0, |(key, _)| key.value().0 + 1);
+        let (place, parts) = self.space.take(least, &row.bytes)?;
+        for (number, part) in (0..).zip(parts) {
             self.parts.insert((place, number, name), part)?;
         }
         self.index.insert(name, (place, row.id, row.written_at))?;
-        self.cost += cost(row.bytes.len());
         Ok(())
     }
 
@@ -136,16 +147,15 @@ impl Tables<'_> {
             let Some(part) = self.parts.remove((place, number, name))? else { break };
             length += part.value().len();
         }
-        self.cost = self.cost.saturating_sub(cost(length));
+        self.space.free(place, length)?;
+        self.removals += 1;
         Ok(true)
     }
 
-    fn evict_down_to(&mut self, budget: u64) -> Result<(), Error> {
-        while self.cost > budget {
-            let oldest = self.parts.first()?.map(|(key, _)| key.value().2);
-            if oldest.map(|name| self.remove(name)).transpose()? != Some(true) {
-                return Err(Error::Corrupted("its index and its entries disagree".into()));
-            }
+    fn evict(&mut self) -> Result<(), Error> {
+        let oldest = self.parts.first()?.map(|(key, _)| key.value().2);
+        if oldest.map(|name| self.remove(name)).transpose()? != Some(true) {
+            return Err(Error::Corrupted("its index and its entries disagree".into()));
         }
         Ok(())
     }

@@ -26,8 +26,8 @@ use crate::core::{Millis, SECOND};
 
 const MAGIC: &[u8; 16] = b"cache-layer disk";
 
-/// Raise it with any change to the header or the tables.
-const FORMAT: u8 = 1;
+/// Raise it with any change to the header or the tables. Format 2 added a table, and reads format 1.
+const FORMAT: u8 = 2;
 
 const MISSED_PURGE_AT: u64 = 17;
 const DIRTY_AT: u64 = 18;
@@ -177,7 +177,7 @@ fn distrust(header: &[u8], limit: u64, now: Millis) -> Option<&'static str> {
         return Some("its header is cut short");
     };
     match () {
-        () if *format != FORMAT => Some("it has the format of another release"),
+        () if !(1..=FORMAT).contains(format) => Some("it has the format of another release"),
         () if *missed_purge != 0 => Some("it missed a purge"),
         () if *dirty != 0 => {
             Some("its last process ended during a write, perhaps before the purge")

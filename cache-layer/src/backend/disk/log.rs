@@ -54,14 +54,6 @@ pub(super) fn append(
     Ok(())
 }
 
-/// The next log has a new epoch, and so clears none of the present entries.
-pub(super) fn delete(transaction: &WriteTransaction) -> Result<(), Error> {
-    transaction.delete_table(PURGES)?;
-    transaction.delete_table(NUMBERS)?;
-    transaction.delete_table(MARKS)?;
-    Ok(())
-}
-
 /// Judges entries within a write.
 pub(super) struct Reader<'a> {
     numbers: Table<'a, Subject, u64>,

@@ -1,14 +1,14 @@
-//! A file as the second tier: a fleet of one, so a lease is always free and nobody needs waking.
+//! A file as a backend. Only one process uses it, so a lease is always free and nobody needs waking.
 //!
 //! Entries are written behind the request, and a crash may lose the latest. Purges are durable before
 //! they are confirmed. Entries do not expire here: the engine judges each by its age.
 
 mod backlog;
 mod budget;
-mod copies;
 mod entries;
 mod file;
 mod log;
+mod space;
 mod store;
 mod sweep;
 
@@ -24,14 +24,13 @@ use tokio::task::spawn_blocking;
 use self::backlog::Backlog;
 use self::budget::Budget;
 pub(crate) use self::budget::LEAST_BYTES;
-pub(crate) use self::copies::DiskCopies;
 use self::entries::{Name, Row};
 use self::store::Store;
 use super::{
     Backend, BackendError, Claim, Claimed, Entries, Notices, Notifier, Page, Position, Record,
     ReleaseReason, Reply, SharedLog, Slot, Urgency,
 };
-use crate::core::{KeyBuf, Millis, Purge, digest};
+use crate::core::{KeyBuf, Purge, digest};
 
 /// How long one call may take. A purge waits for the disk to flush, which a busy one does slowly.
 pub(crate) const DEADLINE: Duration = Duration::from_secs(3);
@@ -78,14 +77,6 @@ impl Disk {
         Name::from_be_bytes(digest(key.bytes()))
     }
 
-    /// Queues an entry. Returns whether the caller must start the writer.
-    fn push(&self, slot: Slot, id: u64, age: Millis, bytes: Vec<u8>) -> bool {
-        let (name, written_at) = (self.name_of(slot), self.shared.store.now() - age);
-        let mut backlog = self.shared.backlog.lock();
-        backlog.push(name, Row { id, written_at, bytes });
-        !std::mem::replace(&mut backlog.has_writer, true)
-    }
-
     /// Runs `work` off the async threads.
     async fn run<T: Send + 'static>(
         &self,
@@ -99,6 +90,8 @@ impl Disk {
 
 impl Shared {
     fn keep_writing(&self) {
+        // A fleet's copies do not wait for the file to be verified.
+        let _ = self.store.open();
         loop {
             self.flush();
             std::thread::sleep(WRITE_PACE);
@@ -126,9 +119,8 @@ impl Shared {
         if batch.is_empty() {
             return false;
         }
-        let rows = || batch.iter().map(|(name, row)| (*name, &**row));
-        match self.store.write(|tables| entries::write(tables, rows(), self.budget.entries)) {
-            Ok(()) => self.backlog.lock().written(&batch),
+        match self.store.write(|tables| entries::write(tables, &batch, self.budget)) {
+            Ok(count) => self.backlog.lock().written(&batch[..count]),
             Err(_) => self.backlog.lock().clear(),
         }
         true
@@ -150,7 +142,7 @@ impl Shared {
         // The first exchange makes the tables of a new file.
         if !purges.is_empty() || from.epoch == 0 {
             self.store.write(|tables| {
-                entries::write(tables, [], self.budget.entries)?;
+                entries::write(tables, &[], self.budget)?;
                 log::append(tables, purges, self.budget.purges, spare_epoch, now)?;
                 sweep::advance(tables, count, self.budget.purges)
             })?;
@@ -216,11 +208,15 @@ impl Entries for Disk {
 
     fn commit<'a>(&'a self, _: Slot, token: u64, records: &'a [Record]) -> Reply<'a, bool> {
         Box::pin(async move {
-            for record in records {
-                if self.push(record.slot, token, 0, record.bytes.clone()) {
-                    let shared = self.shared.clone();
-                    spawn_blocking(move || shared.keep_writing());
-                }
+            self.shared.store.check()?;
+            for Record { slot, age, bytes, .. } in records {
+                let (name, written_at) = (self.name_of(*slot), self.shared.store.now() - age);
+                let row = Row { id: token, written_at, bytes: bytes.clone() };
+                self.shared.backlog.lock().push(name, row);
+            }
+            if !std::mem::replace(&mut self.shared.backlog.lock().has_writer, true) {
+                let shared = self.shared.clone();
+                spawn_blocking(move || shared.keep_writing());
             }
             Ok(true)
         })
@@ -248,8 +244,9 @@ impl SharedLog for Disk {
         })
     }
 
+    /// So that the sweep of one transaction rewrites half of the marks at most.
     fn purge_batch(&self) -> usize {
-        sweep::period(self.shared.budget.purges).min(500) as usize
+        (sweep::period(self.shared.budget.purges) / 2).min(500) as usize
     }
 
     fn note_purge(&self) {

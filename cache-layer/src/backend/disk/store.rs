@@ -145,10 +145,10 @@ impl Store {
     }
 
     /// The transaction is durable when this returns.
-    pub(super) fn write(
+    pub(super) fn write<T>(
         &self,
-        work: impl Fn(&WriteTransaction) -> Result<(), Error>,
-    ) -> Result<(), BackendError> {
+        work: impl Fn(&WriteTransaction) -> Result<T, Error>,
+    ) -> Result<T, BackendError> {
         let mut file = self.file.lock();
         let write = || {
             // Waits out the readers so far, which would keep replaced pages from being used again.
@@ -159,8 +159,9 @@ impl Store {
             let mut transaction = database.begin_write()?;
             // Otherwise redb takes damage to the last commit for a crash, and falls back past it.
             transaction.set_two_phase_commit(true);
-            work(&transaction)?;
-            Ok(transaction.commit()?)
+            let result = work(&transaction)?;
+            transaction.commit()?;
+            Ok(result)
         };
         let result = attempt(|| match (write(), &*file) {
             (Err(_), Some(file)) if self.check().is_ok() && file.is_stuck(self.limit)? => {

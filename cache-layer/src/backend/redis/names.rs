@@ -1,4 +1,14 @@
 //! The names of keys and of the channel, and how a purge is spelt in the log.
+//!
+//! | After `NAMESPACE:1:` | Holds |
+//! | --- | --- |
+//! | `VERSION:{KEY}:entry` | `id`, `ttl`, `data` as [`codec`] writes it, and perhaps `checked` |
+//! | `VERSION:{KEY}:lease` | `token`; `awaited` if a node waits; `writer` for a `set`; a lock's `fence` |
+//! | `VERSION:{KEY}:ended` | The `token` and `code` of a load that stored nothing |
+//! | `VERSION:{KEY}:backup` | Under `volatile-ttl`, a copy of the lease |
+//! | `purges`, `shares`, `bell` | The log, each node's share of the fleet's limit, and the channel |
+//!
+//! `KEY` is a hash, so that no URL or user shows.
 
 use crate::backend::{Position, Slot, codec};
 use crate::core::{Purge, PurgeKind, Tag};

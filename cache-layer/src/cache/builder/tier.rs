@@ -9,7 +9,7 @@ use super::CacheBuilder;
 #[cfg(feature = "zookeeper")]
 use super::zookeeper::ZooKeeperSettings;
 #[cfg(feature = "disk")]
-use crate::backend::disk::{self, Disk, DiskCopies};
+use crate::backend::disk::{self, Disk};
 #[cfg(feature = "memcached")]
 use crate::backend::memcached::Memcached;
 #[cfg(feature = "redis")]
@@ -154,10 +154,10 @@ impl Tier {
 
     /// The disk store, for a node of a fleet.
     #[allow(dead_code, unused_variables, reason = "which parts are used depends on the features")]
-    fn copies(&self, deadline: Duration) -> Result<Option<Arc<dyn Copies>>, BuildError> {
+    fn copies(&self, deadline: Duration) -> Result<Option<Arc<Copies>>, BuildError> {
         #[cfg(feature = "disk")]
         if let Some(disk) = self.disk()? {
-            return Ok(Some(Arc::new(DiskCopies::new(disk, deadline))));
+            return Ok(Some(Arc::new(Copies::new(Box::new(disk), deadline))));
         }
         Ok(None)
     }
@@ -296,8 +296,9 @@ impl CacheBuilder {
     }
 
     /// Keeps entries and purges in a file of at most `max_bytes`, so that a restart begins warm. Each
-    /// process needs its own. `max_bytes` must be at least 1 MiB. Large entries fill about three
-    /// quarters of it, and those under 4 KiB about one quarter.
+    /// process needs its own. `max_bytes` must be at least 1 MiB. Entries of 1 KiB or more fill
+    /// over half of it. One that outlasts the entries that were written beside it can take three times its
+    /// size.
     ///
     /// A file that is damaged, locked or not ours, or a full disk, gives one warning and a cache in
     /// memory. A file that is not ours is never written to.
