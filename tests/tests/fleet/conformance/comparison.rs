@@ -1,4 +1,4 @@
-//! Measures the table in docs/recipes/several-nodes.md. Its times need an idle machine.
+//! Measures round trips and delays on each backend. Its times need an idle machine.
 
 use std::time::{Duration, Instant};
 
