@@ -105,7 +105,8 @@ pub(super) async fn connect(config: &Config) -> Result<Connection> {
         ("replication", "database"),
         ("wal_sender_timeout", SENDER_TIMEOUT),
         ("statement_timeout", "0"),
-        ("lock_timeout", "0"),
+        // A half-made slot keeps the log, and its server does not notice that the node has gone.
+        ("lock_timeout", "10min"),
     ];
     Connection::open(&config.primary, &settings).await
 }

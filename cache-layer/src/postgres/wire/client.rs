@@ -55,7 +55,7 @@ impl Client {
     }
 
     /// These queries wait neither for a standby nor behind a migration.
-    async fn open(&self) -> Result<Connection> {
+    async fn open(&mut self) -> Result<Connection> {
         let settings = [
             ("application_name", &*self.name),
             ("synchronous_commit", "local"),
