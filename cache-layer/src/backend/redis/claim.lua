@@ -10,7 +10,6 @@ end
 -- A lease that came with a lock gives way to a later one.
 local function deposes(fence, earlier)
   return fence ~= '' and earlier and earlier ~= '' and (fence == 'pending' or fence > earlier)
-ending' or fence > field:sub(17))
 end
 
 local function claim(entry, lease, ended, token, term, urgency, known, awaited, fence)
