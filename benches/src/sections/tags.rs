@@ -52,7 +52,7 @@ pub(super) fn run(rounds: u32) -> Result<()> {
 /// Each entry has tags of its own, as one that lists rows does.
 fn site(tags: usize) -> (Cache, Client) {
     let setup = Setup::default();
-    let tag = |policy: Policy, row| policy.tag_template(format!("{row}:{{id}}"));
+    let tag = |policy: Policy, row| policy.tag_template(&format!("{row}:{{id}}"));
     let (cache, policy) = (setup.cache(), (0..tags).fold(Policy::ttl(TTL), tag));
     let client = Client::new(setup.origin.route_layer(cache.layer(policy)));
     (cache, client)
