@@ -60,7 +60,7 @@ impl CacheBuilder {
     /// share a call, and one call runs at a time. No request waits for it.
     ///
     /// It runs after the fleet has the purge, so that the CDN cannot refill from a stale node: 250 ms
-    /// after the second tier took it, plus any [`replica_lag`](Self::replica_lag). While the tier is
+    /// after the backend took it, plus any [`replica_lag`](Self::replica_lag). While the backend is
     /// away, and for 5 s after, purges wait.
     ///
     /// ```

@@ -19,7 +19,7 @@ use crate::modes::{Modes, Verification};
 
 /// The state of a cache, and what it has done since it was built.
 ///
-/// Its serialized form is for logs and people, and may change; the methods do not.
+/// Its serialized form has a few more figures. It is for logs and people, and may change.
 #[derive(Clone, Debug, Serialize)]
 pub struct Stats {
     entries: usize,
@@ -48,7 +48,13 @@ pub struct RouteStats {
     loads: u64,
     failed_loads: u64,
     load_seconds: f64,
-    expiry_waits: u64,
+    pub(crate) expiry_waits: u64,
+    /// Of the loads, the reads that passed because the route was not on.
+    pub(crate) passed: u64,
+    /// The calls to the origin that were not loads.
+    pub(crate) bypassed: u64,
+    /// Of those that are running, the ones that hold no permit.
+    unguarded: usize,
     breaker_open: bool,
     running: usize,
     mode: Mode,
@@ -129,20 +135,9 @@ impl Stats {
         self.origin_limit
     }
 
-    /// Why the origin limit has its present value.
-    ///
-    /// | Reason | The limit |
-    /// | --- | --- |
-    /// | `initial` | adapts, and has not moved yet |
-    /// | `trial` | was just changed, to measure the effect |
-    /// | `throughput` | is the higher of the last two tried, which served more |
-    /// | `latency` | is the lower, since the higher only made calls slower |
-    /// | `timeouts` | was cut because most calls timed out |
-    /// | `idle` | fell back because the demand did |
-    /// | `fixed` | was set with [`origin_limit`](crate::CacheBuilder::origin_limit) |
-    /// | `fleet` | is this node's share of the fleet's |
-    ///
-    /// Later releases may add reasons.
+    /// Why the origin limit has its present value. One that adapts is `initial` at first, and then on
+    /// `trial`, raised for `throughput`, lowered for `latency`, cut after `timeouts`, or `idle`. Others
+    /// are `fixed`, or this node's share of the `fleet`'s.
     pub fn origin_limit_reason(&self) -> &'static str {
         self.origin_limit_reason
     }
@@ -158,7 +153,7 @@ impl Stats {
         self.queued
     }
 
-    /// Whether the second tier is in use right now. `None` if the cache has none.
+    /// Whether the backend is in use right now. `None` if the cache has none.
     pub fn second_tier_up(&self) -> Option<bool> {
         self.second_tier_up
     }
@@ -168,30 +163,19 @@ impl Stats {
         self.lock_service_up
     }
 
-    /// The calls to the second tier that failed, including probes.
+    /// The calls to the backend that failed, including probes.
     pub fn second_tier_errors(&self) -> u64 {
         self.second_tier_errors
     }
 
-    /// The purges that have yet to reach the second tier.
+    /// The purges that have yet to reach the backend.
     pub fn queued_purges(&self) -> usize {
         self.queued_purges
     }
 
-    /// Each source that has purged, and how many tags. A URL has a tag for each of its spellings.
-    ///
-    /// | Source | Purges by |
-    /// | --- | --- |
-    /// | `application` | [`invalidate_tag`](Cache::invalidate_tag) and its like, and [`KnownIds::add`](crate::KnownIds::add) |
-    /// | `attribute` | a handler under `#[invalidates]` |
-    /// | `write` | a write that passed through the layer |
-    /// | `set` | [`Cache::set`] |
-    /// | `admin` | the admin router |
-    /// | `database` | following PostgreSQL's log |
-    /// | `verification` | [finding](crate::CacheBuilder::verify) an entry wrong |
-    /// | `fleet` | other nodes, including what the shared log held when this one joined |
-    ///
-    /// Later releases may add sources.
+    /// Each source that has purged, and how many tags: the `application`, an `attribute`, a `write`
+    /// through the layer, `set`, the `admin` router, the `database`'s log, `verification`, a change of
+    /// `mode`, or other nodes of the `fleet`. Later releases may add sources.
     pub fn purges(&self) -> impl Iterator<Item = (&'static str, u64)> {
         self.purges.iter().map(|(source, count)| (*source, *count))
     }
@@ -204,8 +188,13 @@ impl RouteStats {
             reason: outcome.reason(),
             requests: route.total(outcome),
         };
+        let calls = modes.calls(route);
+        let unguarded = calls.unguarded.load(Relaxed);
         Self {
             name: route.name.to_string(),
+            passed: calls.passed.load(Relaxed),
+            bypassed: calls.bypassed.load(Relaxed),
+            unguarded,
             outcomes: Outcome::ALL.iter().map(count).filter(|count| count.requests > 0).collect(),
             loads: route.loads.load(Relaxed),
             failed_loads: route.failed_loads.load(Relaxed),
@@ -214,7 +203,7 @@ impl RouteStats {
             mode: modes.mode_of(route),
             verification: modes.verdict(route),
             breaker_open: route.guard.is_open(),
-            running: route.guard.running(),
+            running: route.guard.running() + unguarded,
             queued: route.guard.queued(),
         }
     }
@@ -239,22 +228,9 @@ impl RouteStats {
         self.outcomes.iter().map(|count| count.requests).sum()
     }
 
-    /// Each outcome that has occurred, as `(outcome, reason, requests)`.
-    ///
-    /// | Outcome | The request |
-    /// | --- | --- |
-    /// | `hit` | got a fresh entry, from `memory` or the `second-tier` |
-    /// | `stale` | got an old entry, during a refresh or after a failure |
-    /// | `miss` | began a load and waited for it |
-    /// | `coalesced` | waited for another request's load, on this node or another |
-    /// | `pass` | called the origin, whose response could not be shared |
-    /// | `bypass` | called the origin without a lookup |
-    /// | `refused` | was answered without the origin, as for an unknown id |
-    /// | `shed` | got 503 from the guard |
-    /// | `failed` | got the failure of a load |
-    /// | `cancelled` | was dropped by its caller |
-    ///
-    /// Later releases may add outcomes and reasons.
+    /// Each outcome that has occurred, as `(outcome, reason, requests)`. An outcome is the name of an
+    /// [`OutcomeKind`](crate::OutcomeKind) in lower case, or `cancelled` if the caller left. Later
+    /// releases may add outcomes and reasons.
     pub fn outcomes(&self) -> impl Iterator<Item = (&'static str, &'static str, u64)> {
         self.outcomes.iter().map(|count| (count.outcome, count.reason, count.requests))
     }
@@ -268,7 +244,8 @@ impl RouteStats {
             .sum()
     }
 
-    /// The loads that have ended, in the foreground or the background.
+    /// The loads that have ended, in the foreground or the background. While the route is not on, each
+    /// of its reads is one.
     pub fn loads(&self) -> u64 {
         self.loads
     }
@@ -283,18 +260,13 @@ impl RouteStats {
         Duration::from_secs_f64(self.load_seconds)
     }
 
-    /// The requests that found an expired entry and waited for a load. A stale window spares them that.
-    pub fn expiry_waits(&self) -> u64 {
-        self.expiry_waits
-    }
-
     /// Whether the route's circuit breaker is open. On a quiet route that ends 30 s after the last
     /// failure, provided that the next call would be let through.
     pub fn breaker_open(&self) -> bool {
         self.breaker_open
     }
 
-    /// The route's loads and bypassed reads that hold a permit, of the cache's limit or of its own.
+    /// The route's loads and bypassed reads that are running, in any mode.
     pub fn running(&self) -> usize {
         self.running
     }

@@ -9,6 +9,7 @@
 //! assert_eq!(redis.query::<String>(&["ECHO", "hello"]), "hello");
 //! ```
 
+mod browser;
 mod certificates;
 mod cluster;
 mod logs;
@@ -23,6 +24,7 @@ mod varnish;
 mod wait;
 mod zookeeper;
 
+pub use self::browser::Browser;
 pub use self::cluster::{Cluster, SlotMove};
 pub use self::logs::Logs;
 pub use self::memcached::Memcached;

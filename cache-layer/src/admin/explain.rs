@@ -10,7 +10,6 @@ use super::hottest::{self, State, Summary};
 use super::{purge, reasons};
 use crate::Cache;
 use crate::core::{Entry, Millis, Mode};
-use crate::engine::Engine;
 
 #[derive(Serialize)]
 pub(super) struct Explanation {
@@ -51,11 +50,17 @@ impl Explanation {
             Uncached { route: note.route, outcome, reason, cause, remedy, age_ms }
         });
         let best = entries.first().map(|entry| entry.state);
-        let route = entries.first().and_then(|entry| engine.routes.named(entry.route.as_ref()?));
-        let is_on = route.is_none_or(|route| cache.modes().mode_of(&route) == Mode::On);
-        let mut hint = None;
+        let name = entries.first().and_then(|entry| entry.route.as_ref());
+        let route = name.or(last_uncached.as_ref().map(|last| &last.route));
+        let route = route.and_then(|name| engine.routes.named(name));
+        let mode = route.map_or(cache.mode(), |route| cache.modes().mode_of(&route));
+        let (is_on, mut hint) = (mode == Mode::On, None);
         let verdict = match (best, &last_uncached) {
-            _ if !is_on => "Not served from the cache, because its route is not on.".into(),
+            _ if !is_on => format!(
+                "Not served from the cache, because {} is {}.",
+                if mode == cache.mode() { "the whole cache" } else { "its route" },
+                if mode == Mode::Off { "off" } else { "in shadow mode" },
+            ),
             (Some(State::Fresh), _) => format!("Cached, and fresh{}.", audience(&entries)),
             (Some(State::Stale), _) => {
                 format!("Cached, and served stale while it is refreshed{}.", audience(&entries))
@@ -69,7 +74,7 @@ impl Explanation {
             (Some(State::Purged), _) => "Not cached now: its entry was purged.".into(),
             (None, Some(last)) => format!("Not cached, because {}.", last.cause),
             (None, None) => {
-                hint = Some(purge::near_miss(cache, url).await.unwrap_or(unknown(engine)));
+                hint = Some(purge::near_miss(cache, url).await.unwrap_or(unknown(cache)));
                 "This node has no entry for it, and no record of a request for it.".into()
             }
         };
@@ -87,8 +92,11 @@ fn audience(entries: &[Summary]) -> String {
 }
 
 /// The cache cannot see a request that never reaches it, so this gives no cause as certain.
-fn unknown(engine: &Engine) -> &'static str {
-    if !engine.store.has_lost_entries() {
+fn unknown(cache: &Cache) -> &'static str {
+    let (engine, modes) = (cache.engine(), cache.modes());
+    if engine.routes.iter().any(|route| modes.mode_of(route) != Mode::On) {
+        "Its route may be among those that are not on, or it was answered outside the cache layer."
+    } else if !engine.store.has_lost_entries() {
         "If it was asked for here, it was answered outside the cache layer: by authentication that \
          refused it, say, or by a route that is not cached."
     } else {

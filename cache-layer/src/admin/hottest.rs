@@ -79,7 +79,10 @@ impl Summary {
         let withheld_tags = all.len() - tags.len();
         tags.dedup();
         Self {
-            key: public.map(|(_, target)| target).or_else(|| value_key(key)).map(Into::into),
+            key: public
+                .map(|(_, target)| target)
+                .or_else(|| Some(Key::value_name(key.bytes())?.0))
+                .map(Into::into),
             host: public.map(|(host, ..)| host.into()),
             route: route.map(|route| route.name.clone()),
             state: State::of(engine, entry),
@@ -93,13 +96,6 @@ impl Summary {
             withheld_tags,
         }
     }
-}
-
-/// A value's key follows an empty field.
-fn value_key(key: &Key) -> Option<&str> {
-    let mut fields = Key::fields(key.bytes());
-    fields.next()?.filter(|rules| rules.is_empty())?;
-    str::from_utf8(fields.next()??).ok()
 }
 
 pub(super) async fn list(cache: &Cache) -> Vec<Summary> {

@@ -83,34 +83,19 @@ impl Admin {
     /// | `GET /hottest` | The 20 keys with the most hits since they entered memory |
     /// | `GET /explain?url=…` | Why that URL is or is not cached |
     /// | `POST /purge` | Purges `{"tag": "…"}`, `{"url": "…"}` or a value's `{"key": "…"}`, softly with `"soft": true` |
+    /// | `POST /mode` | Switches the cache with `{"mode": "off"}`, or with `"route"` added one route |
     ///
     /// A URL without a host means every host; leave out the parameters that the policy ignores. `hottest`,
     /// `explain` and `purge` visit every entry in memory. Reasons are remembered for about 4,000 URLs, once
-    /// this router exists. A key's count can miss a hit when two threads make one at the same instant.
-    ///
-    /// A name is purged both with and without the blanks around it. The answer has the `subject` as it was
-    /// understood, its `reach` (`everywhere` or `queued`), how many entries on this node it `matched`, and
-    /// perhaps a `hint` if none did. For that, the policy of an attribute or a file counts as using its tags
-    /// from its route's first request.
+    /// this router exists.
     ///
     /// A URL and its tags are shown only for a 200 response that is keyed by nothing but its URL and
     /// `Vary`, so no user's identity appears. Any other response shows the tags that are plain text in a
     /// policy or that such a public response has too. Of the rest it shows the template, as in
     /// `orders:{user.id}`, or else only their number. The keys of values are shown as they are.
     ///
-    /// The page loads nothing from elsewhere. Its time saved is an estimate: the loads that were spared,
-    /// at each route's mean load time. Advice comes from the counts since the process started:
-    ///
-    /// | Advice | When |
-    /// | --- | --- |
-    /// | Add a stale window | 20 clients waited at expiry, more than were served stale, for loads of 20 ms or more |
-    /// | Why a route goes uncached | One reason accounts for 25% of 20 or more requests, writes aside |
-    /// | Why clients get errors | One reason accounts for 1% |
-    /// | Clients give up | 10% were cancelled |
-    /// | Keys do not repeat | 80% of 200 or more requests found no entry |
-    /// | Raise the memory | 20 or more entries were evicted, and more than it holds |
-    /// | Purges match nothing | No tag that was purged with some prefix, up to its first `:` or digit, was a policy's or a recent entry's |
-    /// | The breaker is open, or the second tier is away | Now |
+    /// The page loads nothing from elsewhere. Its advice comes from the counts since the process started,
+    /// and its time saved is an estimate: the loads that were spared, at each route's median load time.
     pub fn into_router(self) -> Router {
         self.cache.keep_notes();
         Router::new()

@@ -3,31 +3,39 @@
 use serde::{Deserialize, Serialize};
 
 use super::input::{self, Refusal};
+use crate::backend::Health;
 use crate::{Cache, Mismatch, MismatchCause, Mode, Reach, Stats};
 
 const LONGEST_NAME: usize = 1024;
 
 #[derive(Serialize)]
 pub(super) struct Modes {
+    #[serde(flatten)]
+    scope: Scope,
     cache: Setting,
-    routes: Vec<Verdict>,
+    routes: Vec<Setting>,
     mismatches: Vec<Case>,
+}
+
+/// How far a switch goes.
+#[derive(Serialize)]
+struct Scope {
+    /// Other nodes can hear of it.
+    fleet: bool,
+    /// It outlasts a restart.
+    lasting: bool,
 }
 
 #[derive(Serialize)]
 struct Setting {
     /// `None` for the cache as a whole.
     route: Option<String>,
+    /// Whether this node has met the route. If not, its name may be misspelt.
+    known: bool,
     /// The one in force.
     mode: Mode,
     configured: Mode,
     switched: Option<Mode>,
-}
-
-#[derive(Serialize)]
-struct Verdict {
-    #[serde(flatten)]
-    setting: Setting,
     /// `None` until something has been compared or predicted.
     verdict: Option<String>,
     wrong: u64,
@@ -46,53 +54,53 @@ struct Case {
 impl Modes {
     pub(super) fn of(cache: &Cache, stats: &Stats) -> Self {
         let switches = cache.modes().switches.table();
-        let met = stats.routes().iter().map(|route| {
-            let found = route.verification();
-            let has_verdict = found.compared() > 0 || found.shadow_reads() > 0;
-            Verdict {
-                setting: Setting::of(cache, Some(route.name())),
-                verdict: has_verdict.then(|| found.to_string()),
-                wrong: found.wrong(),
-                predicted_hit_ratio: found.predicted_hit_ratio(),
-            }
-        });
         // So that a switch can be seen and removed on a node that has yet to meet its route.
-        let unmet = switches.routes().filter(|(name, _)| stats.route(name).is_none());
-        let unmet = unmet.map(|(name, _)| Verdict {
-            setting: Setting::of(cache, Some(name)),
-            verdict: None,
-            wrong: 0,
-            predicted_hit_ratio: None,
-        });
+        let unmet = switches.routes().map(|it| it.0).filter(|name| stats.route(name).is_none());
+        let names = stats.routes().iter().map(|route| route.name()).chain(unmet);
+        let case = |it: &Mismatch| Case {
+            cause: it.cause,
+            explanation: it.to_string(),
+            times: it.times,
+            was_served: it.was_served,
+            seconds_ago: it.at.elapsed().unwrap_or_default().as_secs_f64(),
+        };
         Self {
+            scope: Scope::of(cache),
             cache: Setting::of(cache, None),
-            routes: met.chain(unmet).collect(),
-            mismatches: cache.mismatches().iter().map(Case::of).collect(),
+            routes: names.map(|name| Setting::of(cache, Some(name))).collect(),
+            mismatches: cache.mismatches().iter().map(case).collect(),
         }
     }
 }
 
-impl Setting {
-    fn of(cache: &Cache, route: Option<&str>) -> Self {
-        let (engine, modes) = (cache.engine(), cache.modes());
-        let Some(name) = route else {
-            let (configured, switched) = (modes.settings.mode, modes.switches.cache());
-            return Self { route: None, mode: cache.mode(), configured, switched };
-        };
-        let configured = engine.routes.named(name).map_or(Mode::On, |it| modes.configured(&it));
-        let (mode, switched) = (modes.mode(configured, || name), modes.switches.route(|| name));
-        Self { route: Some(name.into()), mode, configured, switched }
+impl Scope {
+    fn of(cache: &Cache) -> Self {
+        let fleet = cache.engine().fleet.as_ref().filter(|fleet| fleet.health() != Health::Gone);
+        Self { fleet: fleet.is_some_and(|fleet| fleet.reaches_others()), lasting: fleet.is_some() }
     }
 }
 
-impl Case {
-    fn of(mismatch: &Mismatch) -> Self {
+impl Setting {
+    fn of(cache: &Cache, name: Option<&str>) -> Self {
+        let (modes, route) =
+            (cache.modes(), name.and_then(|name| cache.engine().routes.named(name)));
+        let (configured, switched) = match name {
+            Some(name) => (
+                route.as_ref().map_or(Mode::On, |route| modes.configured(route)),
+                modes.switches.route(|| name),
+            ),
+            None => (modes.settings.mode, modes.switches.cache()),
+        };
+        let found = route.as_ref().map(|route| modes.verdict(route)).unwrap_or_default();
         Self {
-            cause: mismatch.cause(),
-            explanation: mismatch.to_string(),
-            times: mismatch.times(),
-            was_served: mismatch.was_served(),
-            seconds_ago: mismatch.found_at().elapsed().unwrap_or_default().as_secs_f64(),
+            route: name.map(Into::into),
+            known: name.is_none() || route.is_some(),
+            mode: switched.unwrap_or(configured).min(cache.mode()),
+            configured,
+            switched,
+            verdict: (found.compared() > 0 || found.shadow_reads > 0).then(|| found.to_string()),
+            wrong: found.wrong(),
+            predicted_hit_ratio: found.predicted_hit_ratio(),
         }
     }
 }
@@ -107,10 +115,8 @@ pub(super) struct Switch {
 #[derive(Serialize)]
 pub(super) struct Switched {
     reach: &'static str,
-    /// Whether other nodes can hear of it.
-    fleet: bool,
-    /// Whether this node has met the route. If not, its name may be misspelt.
-    known: bool,
+    #[serde(flatten)]
+    scope: Scope,
     #[serde(flatten)]
     setting: Setting,
 }
@@ -124,8 +130,7 @@ impl Switch {
             "configured" => None,
             _ => return Err(input::refuse("`mode` must be off, shadow, on or configured")),
         };
-        let engine = cache.engine();
-        let is_known = |name: &str| engine.routes.named(name).is_some();
+        let is_known = |name: &str| cache.engine().routes.named(name).is_some();
         let route = self.route.as_deref().map(|it| if is_known(it) { it } else { input::trim(it) });
         let change = match route {
             Some(name) if !is_known(name) && !(1..=LONGEST_NAME).contains(&name.len()) => {
@@ -134,11 +139,7 @@ impl Switch {
             Some(name) => cache.set_route_mode(name, mode),
             None => cache.set_mode(mode),
         };
-        Ok(Switched {
-            reach: if change.await == Reach::Everywhere { "everywhere" } else { "queued" },
-            fleet: engine.fleet.as_ref().is_some_and(|fleet| fleet.reaches_others()),
-            known: route.is_none_or(is_known),
-            setting: Setting::of(cache, route),
-        })
+        let reach = if change.await == Reach::Everywhere { "everywhere" } else { "queued" };
+        Ok(Switched { reach, scope: Scope::of(cache), setting: Setting::of(cache, route) })
     }
 }

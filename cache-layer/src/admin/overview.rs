@@ -5,11 +5,13 @@ use serde::Serialize;
 use super::advice::{self, Advice};
 use super::modes::Modes;
 use super::{Action, Admin};
-use crate::core::Millis;
-use crate::{RouteStats, Stats};
+use crate::core::{Millis, Tag};
+use crate::{Cache, RouteStats, Stats};
 
 #[derive(Serialize)]
 pub(super) struct Overview {
+    /// Differs between processes, so that the page notices a restart.
+    node: String,
     uptime_ms: Millis,
     memory_limit: usize,
     /// The calls that run under a route's own limit, and so outside the cache's.
@@ -27,38 +29,39 @@ struct Saving {
     requests: u64,
     /// The requests that were answered from an entry, with no wait for the origin.
     hits: u64,
-    /// The calls to the origin: loads, and the requests that bypassed the cache.
+    /// The calls to the origin: loads, and the requests that went round the cache.
     origin_calls: u64,
-    /// The loads that were spared, at the route's mean load time.
+    /// The loads that were spared, at the route's median load time.
     saved_seconds: f64,
 }
 
 impl Overview {
-    pub(super) fn of(admin: &Admin) -> Self {
-        let (engine, stats) = (admin.cache.engine(), admin.cache.stats());
+    pub(super) fn of(Admin { cache, actions, .. }: &Admin) -> Self {
+        let (engine, stats) = (cache.engine(), cache.stats());
         Self {
+            node: Tag::derive("node", &[&engine.settings.seed.to_le_bytes()]).cdn_key(),
             uptime_ms: engine.clock.now(),
             memory_limit: engine.settings.memory,
             running_apart: engine.routes.iter().map(|route| route.guard.running_apart()).sum(),
-            savings: stats.routes().iter().map(Saving::of).collect(),
-            advice: advice::give(&stats, admin.cache.unmatched_purges()),
-            modes: Modes::of(&admin.cache, &stats),
-            actions: admin.actions.clone(),
+            savings: stats.routes().iter().map(|route| Saving::of(cache, route)).collect(),
+            advice: advice::give(cache, &stats),
+            modes: Modes::of(cache, &stats),
+            actions: actions.clone(),
             stats,
         }
     }
 }
 
 impl Saving {
-    fn of(route: &RouteStats) -> Self {
+    fn of(cache: &Cache, route: &RouteStats) -> Self {
         let hits = route.count("hit") + route.count("stale");
         let answered = hits + route.count("coalesced") + route.count("miss");
-        let spared = answered.saturating_sub(route.loads());
+        let spared = answered.saturating_sub(route.loads().saturating_sub(route.passed));
         Self {
             requests: route.requests(),
             hits,
-            origin_calls: route.loads() + route.count("bypass"),
-            saved_seconds: spared as f64 * advice::mean_load(route).as_secs_f64(),
+            origin_calls: route.loads() + route.bypassed,
+            saved_seconds: spared as f64 * advice::Route::of(cache, route).load.as_secs_f64(),
         }
     }
 }

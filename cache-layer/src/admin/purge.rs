@@ -4,8 +4,9 @@ use http::Uri;
 use serde::{Deserialize, Serialize};
 
 use super::input::{self, Refusal};
-use crate::core::{Entry, PurgeKind, PurgeSource, Tag};
+use crate::core::{Content, PurgeKind, PurgeSource, Tag};
 use crate::http::{path_tag, uri_tag};
+use crate::modes::Trace;
 use crate::{Cache, Invalidate, Reach};
 
 #[derive(Deserialize)]
@@ -27,8 +28,10 @@ pub(super) struct Receipt {
     /// What the order was taken to name.
     subject: String,
     soft: bool,
-    /// The entries in this node's memory that it names.
+    /// The entries in this node's memory that it names, and that could still have been served.
     matched: usize,
+    /// How many of those were shadow mode's traces.
+    shadowed: usize,
     /// Why nothing matched, if that can be told.
     hint: Option<&'static str>,
 }
@@ -50,21 +53,27 @@ impl Order {
             (None, None, Some(key)) if is_given(&key) => Subject::Key(key),
             _ => return Err(input::refuse("give either a `tag`, a `url` or a `key`, not blank")),
         };
+        let found = count(cache, &subject.tags()).await;
         let (engine, purge) = (cache.engine(), subject.purge(cache).by(PurgeSource::Admin));
         let reach = match if self.soft { purge.soft() } else { purge }.await {
             Reach::Everywhere => "everywhere",
             Reach::Queued => "queued",
         };
-        // Afterwards, so that the purge waits for no count. Whatever replaced an entry has its tags.
-        let matched = count(cache, &subject.tags()).await;
-        let hint = if matched == 0 { subject.hint(cache).await } else { None };
+        let hint = match found {
+            Count { live: 1.., .. } => None,
+            Count { all: 1.., .. } => {
+                Some("Its entries here were already purged, or have expired.")
+            }
+            _ => subject.hint(cache).await,
+        };
         let fleet = engine.fleet.as_ref().is_some_and(|fleet| fleet.reaches_others());
         let (kind, subject) = match subject {
             Subject::Tag(tag) => ("tag", input::trim(&tag).into()),
             Subject::Key(key) => ("key", input::trim(&key).into()),
             Subject::Url(url) => ("url", url.to_string()),
         };
-        Ok(Receipt { reach, fleet, kind, subject, soft: self.soft, matched, hint })
+        let (soft, matched, shadowed) = (self.soft, found.live, found.traces);
+        Ok(Receipt { reach, fleet, kind, subject, soft, matched, shadowed, hint })
     }
 }
 
@@ -96,7 +105,7 @@ impl Subject {
             Self::Tag(name) | Self::Key(name) if input::url(name).is_ok() => {
                 Some("It looks like a URL. If it is one, purge it by URL.")
             }
-            Self::Tag(tag) if count(cache, &[Tag::of_key(input::trim(tag))]).await > 0 => {
+            Self::Tag(tag) if count(cache, &[Tag::of_key(input::trim(tag))]).await.all > 0 => {
                 Some("It is the key of a value. Purge it by key.")
             }
             Self::Tag(name) | Self::Key(name) if input::trim(name).contains([',', ';', ' ']) => {
@@ -113,10 +122,10 @@ impl Subject {
 /// What this node holds that someone who asks for `url` may have meant.
 pub(super) async fn near_miss(cache: &Cache, url: &Uri) -> Option<&'static str> {
     let bare = url.query().and_then(|_| url.path().parse().ok());
-    if url.authority().is_some() && count(cache, &[path_tag(url)]).await > 0 {
+    if url.authority().is_some() && count(cache, &[path_tag(url)]).await.all > 0 {
         Some("This node has that path under another host. The path alone means every host.")
     } else if let Some(bare) = bare
-        && count(cache, &[path_tag(&bare)]).await > 0
+        && count(cache, &[path_tag(&bare)]).await.all > 0
     {
         Some("This node has that path without a query. Leave out what the policy ignores.")
     } else {
@@ -124,7 +133,28 @@ pub(super) async fn near_miss(cache: &Cache, url: &Uri) -> Option<&'static str> 
     }
 }
 
-async fn count(cache: &Cache, tags: &[Tag]) -> usize {
-    let has_one = |entry: &Entry| tags.iter().any(|tag| entry.tags.contains(tag)).then_some(());
-    super::hottest::rank(cache, has_one).await.1
+#[derive(Default)]
+struct Count {
+    all: usize,
+    /// Neither purged nor past their last window.
+    live: usize,
+    /// Among the live ones.
+    traces: usize,
+}
+
+async fn count(cache: &Cache, tags: &[Tag]) -> Count {
+    let (engine, mut count) = (cache.engine(), Count::default());
+    for (_, entry) in engine.store.iter() {
+        if matches!(entry.content, Content::Value(_))
+            && tags.iter().any(|it| entry.tags.contains(it))
+        {
+            let is_live = engine.purge_log.keeps(&entry)
+                && engine.clock.now() - entry.loaded_at < entry.life.total();
+            count.all += 1;
+            count.live += usize::from(is_live);
+            count.traces += usize::from(is_live && entry.value::<Trace>().is_some());
+        }
+        tokio::task::consume_budget().await;
+    }
+    count
 }

@@ -33,8 +33,8 @@ pub(super) fn explain(reason: &str) -> (&'static str, &'static str) {
             ("the request had a precondition that only the origin can judge", INTENDED)
         }
         "request-no-store" => ("the request said `no-store`", INTENDED),
-        "off" => ("the route was switched off", "Switch it on once that is safe."),
-        "shadow" => ("the route was in shadow mode", "Read its verdict, and switch it on."),
+        "off" => ("the route was off at the time", ""),
+        "shadow" => ("the route was in shadow mode at the time", ""),
         "set-cookie" => ("the response set a cookie", "Set cookies on routes that are not cached."),
         "private" => ("the response said `private`", "Drop `private` if it may be shared."),
         "no-store" => ("the response said `no-store`", "Drop `no-store` if it may be stored."),

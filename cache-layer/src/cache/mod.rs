@@ -8,6 +8,8 @@ mod layers;
 mod modes;
 #[cfg_attr(not(feature = "admin"), allow(dead_code))]
 mod notes;
+#[cfg_attr(not(feature = "admin"), allow(dead_code))]
+mod recent;
 mod seen;
 #[cfg_attr(not(feature = "admin"), allow(dead_code))]
 mod tag_use;
@@ -70,7 +72,7 @@ struct Shared {
     seen: Arc<Seen>,
     #[cfg(feature = "macros")]
     twins: twins::Twins,
-    tag_use: TagUse,
+    tag_use: Arc<TagUse>,
     #[cfg(feature = "macros")]
     handler_service: std::sync::OnceLock<HandlerService>,
 }
@@ -105,7 +107,7 @@ impl Cache {
             seen: Arc::default(),
             #[cfg(feature = "macros")]
             twins: Default::default(),
-            tag_use: TagUse::default(),
+            tag_use: Arc::default(),
             #[cfg(feature = "macros")]
             handler_service: std::sync::OnceLock::new(),
         });
@@ -139,7 +141,8 @@ impl Cache {
     #[cfg(feature = "admin")]
     pub(crate) fn keep_notes(&self) {
         self.0.notes.get_or_init(|| {
-            let notes = Arc::new(Notes::new(self.engine().clock));
+            let notes = Arc::new(Notes::new(self.engine().clock, self.modes().clone()));
+            self.engine().observers.push(self.0.tag_use.clone());
             self.engine().observers.push(notes.clone());
             notes
         });

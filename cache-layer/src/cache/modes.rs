@@ -36,7 +36,7 @@ impl Cache {
     /// to each node's [configured mode](crate::CacheBuilder::mode).
     ///
     /// A switch outlasts restarts and new [versions](crate::CacheBuilder::version), as long as there
-    /// is a second tier. While that is away or refuses writes, it holds on this node and is retried.
+    /// is a backend. While that is away or refuses writes, it holds on this node and is retried.
     ///
     /// ```
     /// # use cache_layer::{Cache, Mode};
@@ -61,6 +61,7 @@ impl Cache {
 
     fn switch(&self, route: Option<&str>, mode: Option<Mode>) -> ModeChange {
         self.modes().switches.set(route, mode);
+        self.modes().resume(self.engine());
         let mode = mode.map_or("as configured".into(), |mode| mode.to_string());
         tracing::info!(route, mode, "the mode was switched");
         self.engine().start();

@@ -4,8 +4,10 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use parking_lot::{Mutex, RwLock};
 
+use super::recent::Recent;
 use crate::Cache;
-use crate::core::Tag;
+use crate::core::{Entry, Tag};
+use crate::engine::Observer;
 use crate::policy::{Spec, Template};
 
 /// Tags can be made from what clients send, so each set needs a bound.
@@ -17,6 +19,27 @@ pub(crate) struct TagUse {
     of_policies: RwLock<OfPolicies>,
     /// By prefix. `None` once a purge with that prefix has matched.
     purged: Mutex<BTreeMap<Box<str>, Option<Unmatched>>>,
+    stored: Recent,
+    /// The templates of followed tables that no entry has fitted yet.
+    mapped: RwLock<Vec<Mapped>>,
+}
+
+#[derive(Clone)]
+pub(crate) struct Mapped {
+    pub(crate) table: String,
+    pub(crate) template: Template,
+    /// What an entry carries if one of its tags fits.
+    family: Tag,
+}
+
+impl Observer for TagUse {
+    fn stored(&self, entry: &Entry) {
+        entry.tags.iter().for_each(|tag| self.stored.insert(tag.0));
+        let fits = |mapped: &Mapped| entry.tags.contains(&mapped.family);
+        if self.mapped.read().iter().any(fits) {
+            self.mapped.write().retain(|mapped| !fits(mapped));
+        }
+    }
 }
 
 #[derive(Default)]
@@ -45,6 +68,25 @@ impl TagUse {
         known.templates.extend(templates().cloned());
     }
 
+    #[cfg(feature = "postgres")]
+    pub(crate) fn expect(&self, table: &str, template: &Template, family: Tag) {
+        self.mapped.write().push(Mapped {
+            table: table.into(),
+            template: template.clone(),
+            family,
+        });
+    }
+
+    /// The templates of followed tables that no policy and no entry has a tag for.
+    pub(crate) fn unmatched_mappings(&self) -> Vec<Mapped> {
+        let known = self.of_policies.read();
+        let is_known = |Mapped { template, .. }: &Mapped| {
+            known.plain.iter().any(|tag| template.fits(tag))
+                || known.templates.iter().any(|it| it.literals().eq(template.literals()))
+        };
+        self.mapped.read().iter().filter(|it| !is_known(it)).cloned().collect()
+    }
+
     /// The tag as a policy has it: itself, or the most exact template that could have given it.
     pub(crate) fn as_written(&self, tag: &str) -> Option<Box<str>> {
         let known = self.of_policies.read();
@@ -66,7 +108,7 @@ fn prefix(tag: &str) -> &str {
 impl Cache {
     /// Whether a policy has the tag, or an entry that was stored lately.
     pub(crate) fn has_used(&self, tag: &str) -> bool {
-        self.notes().is_some_and(|notes| notes.was_stored(Tag::named(tag)))
+        self.tag_use().stored.contains(Tag::named(tag).0)
             || self.tag_use().as_written(tag).is_some()
     }
 

@@ -29,6 +29,9 @@ pub(crate) struct Dependencies {
     pub(crate) route: Option<Arc<str>>,
     /// What the store held under the load's key.
     pub(crate) replaces: Weak<Entry>,
+    /// Kept only for a load that is compared with an entry: the tables that it read, each with when it
+    /// last changed, if that is known.
+    pub(crate) tables: Option<Vec<(Arc<str>, Option<Millis>)>>,
     /// Each is shown all the tags of the result.
     pub(crate) audits: Vec<Audit>,
 }

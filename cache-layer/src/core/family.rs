@@ -44,6 +44,7 @@ impl Families {
         let (mut tags, mut families) = (Vec::new(), Vec::new());
         for name in names {
             let name = name.as_ref();
+            super::tag_names::note(name);
             tags.push(Tag::named(name));
             for family in self.0.read().iter() {
                 if !families.contains(&family.tag) && fits(&family.literals, name) {

@@ -99,6 +99,14 @@ impl Key {
         bytes
     }
 
+    /// What the application calls a value, and whether that is a memoized function, whose arguments
+    /// follow. `None` for a response's key, whose first field is not empty.
+    pub(crate) fn value_name(key: &[u8]) -> Option<(&str, bool)> {
+        let mut fields = Self::fields(key);
+        fields.next()?.filter(|rules| rules.is_empty())?;
+        Some((str::from_utf8(fields.next()??).ok()?, fields.next().flatten().is_some()))
+    }
+
     /// The fields of `bytes`, with `None` for one that is absent or was hashed.
     pub(crate) fn fields(mut bytes: &[u8]) -> impl Iterator<Item = Option<&[u8]>> {
         std::iter::from_fn(move || {

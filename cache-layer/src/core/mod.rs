@@ -12,6 +12,7 @@ mod mode;
 mod outcome;
 mod spelling;
 mod tag;
+mod tag_names;
 mod thread;
 mod time;
 
@@ -26,5 +27,6 @@ pub use mode::Mode;
 pub(crate) use outcome::Outcome;
 pub(crate) use spelling::{usual_spelling, usual_tag};
 pub(crate) use tag::{MAX_INHERITED_TAGS, MAX_TAGS, Purge, PurgeKind, PurgeSource, Tag};
+pub(crate) use tag_names::with_tag_names;
 pub(crate) use thread::thread_number;
 pub(crate) use time::{Clock, FOREVER, Millis, SECOND, duration, millis};

@@ -7,7 +7,8 @@ use serde::{Deserialize, Serialize};
 /// How much the cache does. The cache has a mode and so has each route, and the lesser of the two
 /// applies.
 ///
-/// Writes purge in every mode, so switching on again serves nothing that they changed.
+/// Once the origin has answered a read in place of a route that was on, the route's entries are purged.
+/// So switching on again never takes a client back to an older answer.
 #[derive(
     Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize,
 )]
@@ -20,8 +21,9 @@ pub enum Mode {
     /// [compares](crate::Verification).
     ///
     /// It keeps a hash of each answer in place of the answer, which counts against the memory budget
-    /// as the answer would. It makes loads of its own only to find the cause of a mismatch, and at most
-    /// one in ten seconds to see what a `public` route answers without credentials.
+    /// as the answer would. It makes loads of its own to find the cause of a mismatch. At most once in
+    /// ten seconds, it also sees what a `public` route answers without credentials, and verifies each
+    /// cached value that the route reads.
     Shadow,
     /// It caches.
     #[default]

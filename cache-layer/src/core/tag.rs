@@ -114,10 +114,20 @@ pub(crate) enum PurgeSource {
     #[cfg_attr(not(feature = "postgres"), allow(dead_code))]
     Database,
     Verification,
+    Mode,
 }
 
 impl PurgeSource {
     /// In the order of the variants.
-    pub(crate) const NAMES: &[&str] =
-        &["application", "attribute", "write", "set", "admin", "fleet", "database", "verification"];
+    pub(crate) const NAMES: &[&str] = &[
+        "application",
+        "attribute",
+        "write",
+        "set",
+        "admin",
+        "fleet",
+        "database",
+        "verification",
+        "mode",
+    ];
 }

@@ -107,6 +107,7 @@ impl Engine {
         self.start();
         let _interest = InterestGuard::new(call.wanted.clone(), call.parent.as_ref());
         let admission = route.guard.admit(call).await.map_err(Failure::Shed)?;
+        self.observers.iter().for_each(|observer| observer.bypassed(route));
         let (engine, route, call) = (self.clone(), route.clone(), admission.call.clone());
         let future =
             async move { engine.call_origin(&route, admission, 1, |_| work, is_success).await };

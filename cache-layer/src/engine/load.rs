@@ -62,7 +62,7 @@ pub(crate) struct Load {
     /// What it shares with the other keys of one call to the origin.
     pub(crate) batch: Option<Arc<Interest>>,
     /// The value was handed in, not read from the origin.
-    pub(super) is_set: bool,
+    pub(crate) is_set: bool,
     pub(super) priority: Priority,
     pub(super) parent: Option<Arc<ActiveCall>>,
 }

@@ -8,7 +8,10 @@ use crate::core::{Dependencies, Entry, Purge, PurgeSource};
 
 /// The engine keeps its observers, so one must not keep the engine.
 pub(crate) trait Observer: Send + Sync {
-    /// A call to the origin has ended.
+    /// A call to the origin that is no load begins.
+    fn bypassed(&self, _: &Route) {}
+
+    /// A load has ended.
     fn called(&self, _: &Route, _took: Duration) {}
 
     /// A result is about to become an entry, and may be given more tags.

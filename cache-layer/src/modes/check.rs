@@ -5,25 +5,19 @@ use std::sync::Arc;
 
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
-use serde::{Deserialize, Serialize};
 use tokio::sync::oneshot;
 use tracing::Instrument;
 
+use super::fingerprint::Fingerprint;
+use super::mismatch::Evidence;
+use super::readers::Reader;
 use super::state::{Modes, RouteState};
-use crate::core::{Entry, KeyBuf, Tag};
+use crate::core::{Entry, KeyBuf, Mode, Tag, with_tag_names};
 use crate::engine::{Engine, Load};
 use crate::origin::{ActiveCall, Call, Interest, Priority};
 
 /// The most checks that are under way at once.
 const MAX_PENDING: usize = 8192;
-
-/// All that is kept of an answer to compare it.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub(crate) struct Fingerprint {
-    pub(crate) content: u64,
-    /// Two answers in different encodings cannot be compared.
-    pub(crate) encoding: u64,
-}
 
 /// One more call to the origin, not yet begun. It gives nothing if the origin fails.
 pub(crate) type Asking = BoxFuture<'static, Option<Fingerprint>>;
@@ -54,15 +48,21 @@ pub(crate) trait Replay: Send + 'static {
     /// Remembers the caller as the one who loaded the entry.
     fn note_as_loader(&self) {}
 
-    fn subject(&self) -> Subject;
+    /// A value's own tag.
+    fn value(&self) -> Option<Tag> {
+        None
+    }
+
+    /// `tags` are some that the entry is known to have.
+    fn subject(&self, tags: &[Box<str>]) -> Subject;
 }
 
 /// What may be said of the entry.
 pub(crate) struct Subject {
+    pub(crate) key: Option<Box<str>>,
     pub(crate) tags: Vec<Box<str>>,
     /// The narrowest tag that it is sure to have.
     pub(crate) tag: Tag,
-    pub(crate) is_value: bool,
     /// A credential that the entry's loader had and the caller has not. It was not kept, so it cannot
     /// be tried.
     pub(crate) other_credential: Option<Box<str>>,
@@ -76,6 +76,10 @@ pub(crate) struct Check {
     /// It has the entry's key, and what the store held under that.
     pub(super) load: Load,
     pub(super) replay: Box<dyn Replay>,
+    /// Who asked for the value.
+    pub(super) reader: Option<Reader>,
+    /// From its first call to the origin.
+    pub(super) evidence: Option<Arc<Evidence>>,
 }
 
 impl Check {
@@ -85,7 +89,9 @@ impl Check {
         load: Load,
         replay: impl Replay,
     ) -> Self {
-        Self { engine: engine.clone(), modes: modes.clone(), load, replay: Box::new(replay) }
+        modes.switches.watch_values();
+        let (reader, replay) = (Reader::current(engine), Box::new(replay));
+        Self { engine: engine.clone(), modes: modes.clone(), load, replay, reader, evidence: None }
     }
 
     pub(super) fn route(&self) -> &RouteState {
@@ -116,21 +122,30 @@ impl Check {
 
     /// Calls the origin at the guard's lowest priority. The breaker neither hears of it nor is probed.
     pub(super) async fn ask(&mut self, asking: Asking) -> Option<Fingerprint> {
-        let Self { engine, modes, load, .. } = self;
+        let Self { engine, modes, load, replay, .. } = self;
         // A key that nothing asks for: the call is a load, but not the entry's.
-        let key = KeyBuf::default().finish(0);
-        if modes.settings.every_hit {
+        let (key, interest) = (KeyBuf::default().finish(0), Arc::<Interest>::default());
+        interest.dependencies.lock().tables = Some(Vec::new());
+        let reader = Reader::new(&load.route, replay.value(), Mode::On, true);
+        let asking = Box::pin(reader.scope(engine, with_tag_names(asking)));
+        let (answer, tags) = if modes.settings.every_hit {
             // The hit that waits for this may hold the last permit.
-            let call = ActiveCall::unguarded(&engine.limit, key, None, Arc::<Interest>::default());
-            return AssertUnwindSafe(call.scope(asking)).catch_unwind().await.ok()?;
-        }
-        if load.route.guard.is_open() || engine.limit.usage().queued > 0 {
+            let call = ActiveCall::unguarded(&engine.limit, key, None, interest.clone());
+            AssertUnwindSafe(call.scope(asking)).catch_unwind().await.ok()?
+        } else if load.route.guard.is_open() || engine.limit.usage().queued > 0 {
             return None;
-        }
-        let call = load.call(&engine.settings, vec![key], Arc::<Interest>::default());
-        let call = Call { priority: Priority::Background, breaker: None, client: 0, ..call };
-        let admission = load.route.guard.admit(call).await.ok()?;
-        engine.call_origin(&load.route, admission, 1, |_| asking, Option::is_some).await.ok()?
+        } else {
+            let call = load.call(&engine.settings, vec![key], interest.clone());
+            let call = Call { priority: Priority::Background, breaker: None, client: 0, ..call };
+            let admission = load.route.guard.admit(call).await.ok()?;
+            engine
+                .call_origin(&load.route, admission, 1, |_| asking, |it| it.0.is_some())
+                .await
+                .ok()?
+        };
+        let tables = interest.dependencies.lock().tables.take().unwrap_or_default();
+        self.evidence.get_or_insert_with(|| Arc::new(Evidence { tags, tables }));
+        answer
     }
 
     pub(super) async fn ask_again(&mut self) -> Option<Fingerprint> {

@@ -9,7 +9,8 @@ use futures_util::future::BoxFuture;
 use tokio::sync::OnceCell;
 use tokio::time::{sleep, timeout};
 
-use super::check::{Check, Fingerprint};
+use super::check::Check;
+use super::fingerprint::Fingerprint;
 use super::mismatch::{Finding, Mismatch, MismatchCause};
 use crate::core::{Entry, Purge, PurgeSource, SECOND, Tag, duration};
 use crate::purge::FollowerState;
@@ -63,31 +64,61 @@ impl Check {
         }
         let age = duration(pair.entry.age(self.engine.clock.now()));
         let Some(finding) = self.explain(&pair).await else { return self.skip() };
-        // In shadow mode it stays, as it would without verification, so that each wrong answer counts.
-        if pair.was_served && finding.0 != MismatchCause::Noise {
-            self.purge_wrong(&pair.entry);
+        let mut mismatch = Mismatch { age, ..self.describe(finding, Some(&pair)) };
+        if mismatch.cause != MismatchCause::Noise {
+            mismatch.readers = self.blame_readers();
+            self.purge_wrong(&pair, !mismatch.readers.is_empty());
         }
-        self.report(finding, age, pair.was_served);
+        self.report(mismatch);
     }
 
-    pub(super) fn report(&self, (cause, header): Finding, age: Duration, was_served: bool) {
-        let (subject, route) = (self.replay.subject(), &self.load.route.name);
-        let mismatch = Mismatch {
-            route: route.clone(),
-            cause,
-            header,
+    pub(super) fn describe(&self, finding: Finding, pair: Option<&Pair>) -> Mismatch {
+        let evidence = self.evidence.clone().or(finding.evidence).unwrap_or_default();
+        let is_its = |tag: &str| pair.is_some_and(|it| it.entry.tags.contains(&Tag::named(tag)));
+        let subject = self
+            .replay
+            .subject(&Vec::from_iter(evidence.tags.iter().filter(|it| is_its(it)).cloned()));
+        let began = pair.map(|it| it.entry.loaded_at - i64::from(it.entry.cost));
+        let tables = evidence.tables.iter();
+        let (changed, read) = tables.partition::<Vec<_>, _>(|(_, at)| at.is_some() && *at >= began);
+        let names = |tables: Vec<&(Arc<str>, _)>| tables.iter().map(|it| it.0.clone()).collect();
+        Mismatch {
+            route: self.load.route.name.clone(),
+            cause: finding.cause,
+            header: finding.header,
+            key: subject.key,
             tags: subject.tags,
-            age,
+            field: pair.and_then(|it| it.own.first_difference(&it.stored)),
+            changed_tables: names(changed),
+            other_tables: names(read),
+            readers: Vec::new(),
+            age: Duration::ZERO,
             times: 1,
-            was_served,
-            is_value: subject.is_value,
+            was_served: pair.is_some_and(|it| it.was_served),
+            is_value: self.replay.value().is_some(),
             at: SystemTime::now(),
-        };
+        }
+    }
+
+    pub(super) fn report(&self, mismatch: Mismatch) {
         let is_repeated = mismatch.clone().add_to(&mut self.modes.mismatches.lock());
         if !is_repeated {
-            tracing::warn!(route = &**route, was_served, "{mismatch}");
+            tracing::warn!(
+                route = &*mismatch.route,
+                was_served = mismatch.was_served,
+                "{mismatch}"
+            );
         }
-        self.route().verdict.lock().count(cause);
+        self.route().verdict.lock().count(mismatch.cause);
+    }
+
+    /// Counts a wrong value against the other routes that have used it, and names them.
+    fn blame_readers(&self) -> Vec<Arc<str>> {
+        let ids = self.replay.value().map(|value| self.modes.readers.take(value, self.reader));
+        let others = ids.into_iter().flatten().filter(|&id| id != self.load.route.id);
+        let routes = others.filter_map(|id| self.engine.routes.by_id(id));
+        let routes = routes.inspect(|route| self.modes.tally(route, |it| it.wrong_values += 1));
+        routes.map(|route| route.name.clone()).collect()
     }
 
     /// `None` if nothing can be said, as after a race.
@@ -99,12 +130,12 @@ impl Check {
         let known = self.modes.findings.get_or_insert_with(&pair.entry.id, new).ok()?;
         let finding = match known.get() {
             // Otherwise a busy, noisy route would keep a second's requests waiting here.
-            Some(finding @ (MismatchCause::Noise | MismatchCause::Leak, _)) => finding.clone(),
+            Some(finding) if finding.cause != MismatchCause::MissingPurge => finding.clone(),
             _ => self.find_cause(pair, &known).await?,
         };
         // An entry that was built from a stale value or a lagging replica is given a short life for it.
         let is_provisional = pair.entry.life.fresh <= SECOND.max(self.engine.settings.replica_lag);
-        (finding.0 != MismatchCause::MissingPurge || !is_provisional).then_some(finding)
+        (finding.cause != MismatchCause::MissingPurge || !is_provisional).then_some(finding)
     }
 
     async fn find_cause(&mut self, pair: &Pair, known: &OnceCell<Finding>) -> Option<Finding> {
@@ -116,10 +147,10 @@ impl Check {
             let Some(_permit) = self.modes.admit(self.engine.clock.now()) else {
                 return Err(self.route().last_finding.lock().clone());
             };
-            let finding = self.diagnose(pair.stored, pair.own).await;
+            let finding = self.diagnose(&pair.stored, &pair.own).await;
             let finding = finding.filter(|_| !self.has_raced(pair)).ok_or(None)?;
             *self.route().last_finding.lock() = Some(finding.clone());
-            Ok(finding)
+            Ok(Finding { evidence: self.evidence.clone(), ..finding })
         });
         diagnosed.await.map_or_else(|guess| guess, |it| Some(it.clone()))
     }
@@ -151,10 +182,17 @@ impl Check {
 
     /// Purges it on every node. One that was loaded without verification lacks a tag of its own, so
     /// the other entries of its URL go with it.
-    fn purge_wrong(&self, entry: &Entry) {
+    fn purge_wrong(&self, Pair { entry, was_served, .. }: &Pair, has_readers: bool) {
         let own = Tag::of_entry(self.load.key.base_bytes());
-        let (wider, source) = (Purge::hard(self.replay.subject().tag), PurgeSource::Verification);
-        if entry.tags.contains(&own) {
+        let (wider, source) =
+            (Purge::hard(self.replay.subject(&[]).tag), PurgeSource::Verification);
+        if !was_served {
+            // The trace stays, as its entry would have, so that each wrong answer counts.
+            self.modes.retire(&self.engine, &self.load.route, true);
+            if has_readers {
+                self.engine.purge(Purge::hard(own), source);
+            }
+        } else if entry.tags.contains(&own) {
             self.engine.purge(Purge::hard(own), source);
             // A CDN has not been told of that tag.
             self.engine.announce(wider, source);

@@ -4,7 +4,8 @@
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-use super::check::{Asking, Check, Fingerprint};
+use super::check::{Asking, Check};
+use super::fingerprint::Fingerprint;
 use super::mismatch::{Finding, MismatchCause};
 use crate::core::{Millis, SECOND};
 
@@ -20,43 +21,43 @@ impl Check {
     /// `own` is from over a second ago. `None` if the origin failed or was too busy to say.
     pub(super) async fn diagnose(
         &mut self,
-        stored: Fingerprint,
-        own: Fingerprint,
+        stored: &Fingerprint,
+        own: &Fingerprint,
     ) -> Option<Finding> {
-        let noise = Some((MismatchCause::Noise, None));
-        let now = self.probe(self.replay.again(), &own).await?;
-        if now != own {
+        let noise = Some(MismatchCause::Noise.by(None));
+        let now = self.probe(self.replay.again(), own).await?;
+        if now != *own {
             // One more change could be one more write. Noise goes on changing.
-            if now == stored || self.probe(self.replay.again(), &own).await? != now {
+            if now == *stored || self.probe(self.replay.again(), own).await? != now {
                 return noise;
             }
             tokio::time::sleep(TICK).await;
-            if self.probe(self.replay.again(), &own).await? != now {
+            if self.probe(self.replay.again(), own).await? != now {
                 return noise;
             }
         }
 
         let another = self.replay.as_another();
         if let Some(asking) = another
-            && self.probe(asking, &own).await? != now
+            && self.probe(asking, own).await? != now
         {
             let (differences, mut header) = (self.replay.differences(), None);
             for (name, asking) in differences.into_iter().take(MAX_HEADERS) {
-                if self.probe(asking, &own).await? != now {
+                if self.probe(asking, own).await? != now {
                     header = Some(name);
                     break;
                 }
             }
             // Those answers differed by their callers only if the origin has stood still meanwhile.
-            let has_stood_still = self.probe(self.replay.again(), &own).await? == now;
-            return if has_stood_still { Some((MismatchCause::Leak, header)) } else { noise };
+            let has_stood_still = self.probe(self.replay.again(), own).await? == now;
+            return if has_stood_still { Some(MismatchCause::Leak.by(header)) } else { noise };
         }
 
-        let subject = self.replay.subject();
+        let subject = self.replay.subject(&[]);
         let heeds_credentials = self.route().heeds_credentials.load(Relaxed);
         Some(match subject.other_credential.filter(|_| subject.is_by_user || heeds_credentials) {
-            Some(credential) => (MismatchCause::Leak, Some(credential)),
-            None => (MismatchCause::MissingPurge, None),
+            Some(credential) => MismatchCause::Leak.by(Some(credential)),
+            None => MismatchCause::MissingPurge.by(None),
         })
     }
 
@@ -77,6 +78,6 @@ impl Check {
         // Noise, or a write in between, would show in the caller's own answer too.
         let differs = bare != own && self.ask_again().await? == own;
         self.route().heeds_credentials.store(differs, Relaxed);
-        differs.then(|| self.report((MismatchCause::Leak, Some(credential)), Duration::ZERO, false))
+        differs.then(|| self.report(self.describe(MismatchCause::Leak.by(Some(credential)), None)))
     }
 }

@@ -1,17 +1,32 @@
 //! What is reported when the cache's answer is not the origin's.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeSet, VecDeque};
 use std::fmt;
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use serde::Serialize;
 
+use crate::core::Millis;
+
 /// The most cases that are listed.
 const RECENT: usize = 64;
 
-/// A cause, and the header that a leak depends on.
-pub(super) type Finding = (MismatchCause, Option<Box<str>>);
+#[derive(Clone)]
+pub(super) struct Finding {
+    pub(super) cause: MismatchCause,
+    /// The one that a leak depends on.
+    pub(super) header: Option<Box<str>>,
+    pub(super) evidence: Option<Arc<Evidence>>,
+}
+
+/// What a load showed of itself that its entry does not keep.
+#[derive(Default)]
+pub(super) struct Evidence {
+    pub(super) tags: Vec<Box<str>>,
+    /// Each with when it last changed, if that is known.
+    pub(super) tables: Vec<(Arc<str>, Option<Millis>)>,
+}
 
 /// The likely cause of a [`Mismatch`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize)]
@@ -27,28 +42,28 @@ pub enum MismatchCause {
 }
 
 impl MismatchCause {
-    #[cfg(feature = "metrics")]
-    pub(crate) const ALL: [Self; 3] = [Self::MissingPurge, Self::Leak, Self::Noise];
-
-    /// `missing-purge`, `leak` or `noise`, as in metrics.
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::MissingPurge => "missing-purge",
-            Self::Leak => "leak",
-            Self::Noise => "noise",
-        }
+    pub(super) fn by(self, header: Option<Box<str>>) -> Finding {
+        Finding { cause: self, header, evidence: None }
     }
 }
 
 /// An entry that differed from the origin's answer. It displays the explanation and the remedy.
 ///
-/// It holds no URL, no body and no header's value.
+/// That names the entry's key and tags, the first field that differs, the other routes that used it
+/// and, if queries are tracked, its tables. It shows no field's value and no header's. Of a user's own
+/// response it shows no URL. In a query string, and in a value's key and tags, `…` stands for anything
+/// but the first word and short numbers.
 #[derive(Clone, Debug)]
 pub struct Mismatch {
     pub(crate) route: Arc<str>,
     pub(crate) cause: MismatchCause,
     pub(crate) header: Option<Box<str>>,
-    pub(crate) tags: Vec<Box<str>>,
+    pub(super) key: Option<Box<str>>,
+    pub(super) tags: Vec<Box<str>>,
+    pub(super) field: Option<Box<str>>,
+    pub(super) changed_tables: BTreeSet<Arc<str>>,
+    pub(super) other_tables: BTreeSet<Arc<str>>,
+    pub(super) readers: Vec<Arc<str>>,
     pub(crate) age: Duration,
     pub(crate) times: u64,
     pub(crate) was_served: bool,
@@ -72,8 +87,7 @@ impl Mismatch {
         self.header.as_deref()
     }
 
-    /// The tags that the policy and the handler gave the entry. Where the entry is not for everyone
-    /// they could name a user, so these are the policy's own, with their templates unfilled.
+    /// The tags that the application gave the entry. One that could name a user stands as its template.
     pub fn tags(&self) -> impl Iterator<Item = &str> {
         self.tags.iter().map(|tag| &**tag)
     }
@@ -81,16 +95,6 @@ impl Mismatch {
     /// How old the entry was, the last time.
     pub fn age(&self) -> Duration {
         self.age
-    }
-
-    /// When it was last found.
-    pub fn found_at(&self) -> SystemTime {
-        self.at
-    }
-
-    /// How often this route has had this cause with these tags.
-    pub fn times(&self) -> u64 {
-        self.times
     }
 
     /// Whether a client got the entry. In shadow mode none does.
@@ -111,6 +115,9 @@ impl Mismatch {
         // One route's many entries must not push out the only case of another.
         let displaced = same.or_else(|| recent.iter().rposition(is_akin).filter(|_| akin >= 4));
         self.times += same.map_or(0, |index| recent[index].times);
+        self.readers.extend(same.iter().flat_map(|&index| recent[index].readers.clone()));
+        self.readers.sort();
+        self.readers.dedup();
         displaced.and_then(|index| recent.remove(index));
         recent.push_front(self);
         recent.truncate(RECENT);
@@ -118,44 +125,71 @@ impl Mismatch {
     }
 }
 
+/// The first few, in backticks.
+fn quoted<'a, T: AsRef<str> + 'a>(names: impl IntoIterator<Item = &'a T>) -> String {
+    let mut names = names.into_iter().map(|name| format!("`{}`", name.as_ref().replace('`', "'")));
+    let first = Vec::from_iter(names.by_ref().take(8)).join(", ");
+    match names.count() {
+        0 => first,
+        more => format!("{first} and {more} more"),
+    }
+}
+
 impl fmt::Display for Mismatch {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { route, tags, age, .. } = self;
-        match (self.cause, self.header()) {
+        let Self { route, tags, age, changed_tables, .. } = self;
+        let remedy = match (self.cause, self.header()) {
             (MismatchCause::MissingPurge, _) => {
                 write!(f, "a missing purge on {route}: the origin has changed, but an entry ")?;
                 match tags.is_empty() {
-                    true => f.write_str("with no tags")?,
-                    false => write!(f, "tagged `{}`", tags.join("`, `"))?,
+                    true => f.write_str("with no tags of its own")?,
+                    false => write!(f, "tagged {}", quoted(tags))?,
                 }
-                write!(f, " was still fresh, {:.1} s old. ", age.as_secs_f64())?;
-                f.write_str(match tags.is_empty() {
-                    true => "Tag it, and purge that tag after the write",
-                    false => "Purge one of its tags after the write",
-                })?;
-                f.write_str(match self.is_value {
-                    true => ", and check that its key holds all that the loader depends on.",
-                    false => ".",
-                })
+                write!(f, " was still fresh, {:.1} s old.", age.as_secs_f64())?;
+                match (tags.is_empty(), self.is_value) {
+                    (true, _) => "Give it a tag that the write purges.",
+                    (false, false) => "Purge one of its tags after the write.",
+                    (false, true) => {
+                        "Purge one of its tags after the write, and check that its key holds all \
+                         that the loader depends on."
+                    }
+                }
             }
-            (MismatchCause::Leak, Some(header)) => write!(
-                f,
-                "a leak on {route}: the answer depends on the `{header}` header, which is not in the \
-                 key. Key it with `.per_user(f)` if that says who asks, or else with \
+            (MismatchCause::Leak, Some(header)) => {
+                write!(f, "a leak on {route}: the answer depends on the `{header}` header, ")?;
+                f.write_str("which is not in the key.")?;
+                "Key it with `.per_user(f)` if that says who asks, or else with \
                  `.key_header(name)` or `Vary`."
-            ),
-            (MismatchCause::Leak, None) => write!(
-                f,
-                "a leak on {route}: the answer differs between callers who share a key, by \
-                 something other than one header, such as an extension or an ignored query \
-                 parameter. Key it with `.per_user(f)` or `.key_by(f)`."
-            ),
-            (MismatchCause::Noise, _) => write!(
-                f,
-                "noise on {route}: the origin differs from itself, as with a timestamp, which hides \
-                 real mismatches. Leave that part out with `.compare_ignoring(field)` or \
-                 `.compare_by(f)`."
-            ),
-        }
+            }
+            (MismatchCause::Leak, None) => {
+                write!(
+                    f,
+                    "a leak on {route}: the answer differs between callers who share a key, "
+                )?;
+                f.write_str("by an extension, say, or an ignored query parameter.")?;
+                "Key it with `.per_user(f)` or `.key_by(f)`."
+            }
+            (MismatchCause::Noise, _) => {
+                write!(
+                    f,
+                    "noise on {route}: the origin differs from itself, as with a timestamp, "
+                )?;
+                f.write_str("which hides real mismatches.")?;
+                "Leave that part out with `.compare_ignoring(field)` or `.compare_by(f)`."
+            }
+        };
+        let tables = match changed_tables.is_empty() {
+            true => ("It was read from", quoted(&self.other_tables)),
+            false => ("Since it was loaded, there was a write to", quoted(changed_tables)),
+        };
+        let facts = [
+            ("Its key is", quoted(&self.key)),
+            ("The first field that differs is", quoted(&self.field)),
+            tables,
+            ("It was used by", quoted(&self.readers)),
+        ];
+        let mut known = facts.iter().filter(|(_, names)| !names.is_empty());
+        known.try_for_each(|(words, names)| write!(f, " {words} {names}."))?;
+        write!(f, " {remedy}")
     }
 }

@@ -9,14 +9,19 @@
 mod check;
 mod compare;
 mod diagnose;
+mod fingerprint;
 mod mismatch;
+mod passing;
+mod readers;
 mod shadow;
 mod state;
 mod switches;
 mod verdict;
 
-pub(crate) use self::check::{Asking, Check, Fingerprint, Replay, Subject};
+pub(crate) use self::check::{Asking, Check, Replay, Subject};
+pub(crate) use self::fingerprint::{Field, Fingerprint, Trace, is_word, masked};
 pub use self::mismatch::{Mismatch, MismatchCause};
-pub(crate) use self::shadow::{Shadow, Storable, Trace};
+pub(crate) use self::readers::Reader;
+pub(crate) use self::shadow::{Shadow, Storable};
 pub(crate) use self::state::{KeptCaller, ModeSettings, Modes};
 pub use self::verdict::Verification;

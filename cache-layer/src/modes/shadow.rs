@@ -6,33 +6,14 @@
 
 use std::sync::Arc;
 
-use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::xxh3_64;
 
-use super::check::{Check, Fingerprint};
+use super::check::Check;
 use super::compare::Pair;
+use super::fingerprint::Trace;
 use crate::core::freshness::Decision;
-use crate::core::{Entry, Key, Lifetimes, Tag, Value, VaryNames};
+use crate::core::{Entry, Key, Lifetimes, Tag, VaryNames};
 use crate::engine::{DirectLoad, Engine, Load, NewEntry};
-
-/// What shadow mode stores in place of an answer.
-#[derive(Clone, Serialize, Deserialize)]
-pub(crate) struct Trace {
-    /// `None` for a value that cannot be compared.
-    pub(crate) fingerprint: Option<Fingerprint>,
-    /// The answer's.
-    pub(crate) weight: u32,
-}
-
-impl Value for Trace {
-    fn weight(&self) -> usize {
-        self.weight as usize
-    }
-
-    fn encode(&self, out: &mut Vec<u8>) {
-        out.extend(postcard::to_allocvec(self).unwrap_or_default());
-    }
-}
 
 /// How an answer would have been stored.
 pub(crate) struct Storable {
@@ -82,7 +63,7 @@ impl Check {
         trace: Option<Trace>,
     ) {
         let (took, since) = (done.took, done.since());
-        let own = trace.as_ref().and_then(|trace| trace.fingerprint);
+        let own = trace.as_ref().and_then(|trace| trace.fingerprint.clone());
         let (served, has_loaded) = match (decision, trace.zip(storable)) {
             (Decision::Load | Decision::Refresh, Some((trace, storable))) => {
                 self.stand_in_for_load(decision, trace, storable, done).await
@@ -102,7 +83,7 @@ impl Check {
 
         let Some(own) = own else { return };
         let Some(entry) = served else { return self.check_credentials(own).await.unwrap_or(()) };
-        let stored = entry.value::<Trace>().and_then(|trace| trace.fingerprint);
+        let stored = entry.value::<Trace>().and_then(|trace| trace.fingerprint.clone());
         if let Some(stored) = stored.filter(|_| self.claims_to_be_current(&entry)) {
             self.compare(Pair { entry, stored, own, since, was_served: false }).await;
         }
@@ -142,7 +123,7 @@ impl Check {
                 return (Some(entry), false);
             }
         }
-        let new_entry = NewEntry { value: Box::new(trace), life, tags, variant };
+        let new_entry = NewEntry { value: Box::new(trace.without_names()), life, tags, variant };
         engine.commit_directly(load, new_entry, done).await;
         self.replay.note_as_loader();
         (seen, true)

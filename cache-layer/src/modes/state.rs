@@ -2,15 +2,18 @@
 
 use std::any::Any;
 use std::collections::VecDeque;
-use std::sync::atomic::{AtomicBool, AtomicI64};
-use std::sync::{Arc, LazyLock};
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicI64, AtomicU64, AtomicUsize};
+use std::sync::{Arc, LazyLock, OnceLock};
 
 use parking_lot::Mutex;
 use quick_cache::sync::Cache;
 use tokio::sync::{OnceCell, OwnedSemaphorePermit, Semaphore};
 use tokio_util::task::TaskTracker;
 
+use super::fingerprint::Trace;
 use super::mismatch::{Finding, Mismatch};
+use super::readers::{Reader, Readers};
 use super::switches::Switches;
 use super::verdict::Verification;
 use crate::core::{Dependencies, Key, Millis, Mode, SECOND, Tag};
@@ -52,6 +55,7 @@ pub(crate) struct Modes {
     pub(crate) mismatches: Mutex<VecDeque<Mismatch>>,
     /// Who last loaded each key.
     pub(crate) callers: LazyLock<Cache<Key, KeptCaller>>,
+    pub(super) readers: Readers,
     /// The cause is looked for once for each entry.
     pub(super) findings: LazyLock<Cache<u64, Arc<OnceCell<Finding>>>>,
     /// Shadow mode takes the answers for one key in turn, as a flight would.
@@ -70,6 +74,25 @@ pub(super) struct RouteState {
     /// When it may next be asked without credentials, and whether that changed its answer.
     pub(super) next_credential_check: AtomicI64,
     pub(super) heeds_credentials: AtomicBool,
+    pub(super) counts: Calls,
+    tag: OnceLock<Tag>,
+    /// This node has stored entries for it.
+    pub(super) was_on: AtomicBool,
+    /// The origin has answered in its place since it was last switched on here.
+    pub(super) has_passed: AtomicBool,
+    /// The switch for which its entries have been purged, or zero if one has been stored since.
+    pub(super) retired: AtomicU64,
+}
+
+/// A route's calls to the origin that are not the engine's loads.
+#[derive(Default)]
+pub(crate) struct Calls {
+    /// The reads that have ended while it was not on. They count among its loads.
+    pub(crate) passed: AtomicU64,
+    /// Those that are running.
+    pub(crate) unguarded: AtomicUsize,
+    /// Writes, and reads whose answers could not be shared.
+    pub(crate) bypassed: AtomicU64,
 }
 
 impl Modes {
@@ -87,6 +110,7 @@ impl Modes {
             checks: TaskTracker::new(),
             mismatches: Mutex::default(),
             callers: LazyLock::new(|| Cache::new(REMEMBERED)),
+            readers: Readers::default(),
             findings: LazyLock::new(|| Cache::new(REMEMBERED)),
             turns: std::array::from_fn(|_| Default::default()),
             loads: Semaphore::new(loads).into(),
@@ -103,6 +127,29 @@ impl Modes {
     #[inline(always)]
     pub(crate) fn are_engaged(&self, rules: &Rules) -> bool {
         self.switches.are_engaged() | rules.engages_modes
+    }
+
+    /// The same for a value, which may also be read for a route that is being checked.
+    #[inline(always)]
+    pub(crate) fn concern_value(&self, rules: &Rules) -> bool {
+        self.switches.concern_values() | rules.engages_modes
+    }
+
+    /// Notes who reads the value under `key`, and draws whether to verify a hit on it.
+    #[cold]
+    pub(crate) fn note_read(&self, engine: &Engine, key: &[u8], rules: &Rules) -> bool {
+        let note = |reader| self.readers.note(Tag::of_value(key), reader, engine.clock.now());
+        let is_needed = Reader::current(engine).is_some_and(note) && rules.verify != Some(0.0);
+        is_needed || self.samples(rules)
+    }
+
+    pub(crate) fn calls(&self, route: &Route) -> &Calls {
+        &self.routes.of(route).counts
+    }
+
+    /// Every entry of the route has it, and no trace.
+    pub(super) fn tag_of(&self, route: &Route) -> Tag {
+        *self.routes.of(route).tag.get_or_init(|| Tag::derive("route", &[route.name.as_bytes()]))
     }
 
     pub(crate) fn cache_mode(&self) -> Mode {
@@ -164,8 +211,20 @@ impl Modes {
 }
 
 impl Observer for Modes {
+    fn bypassed(&self, route: &Route) {
+        self.calls(route).bypassed.fetch_add(1, Relaxed);
+    }
     fn loaded(&self, load: &Load, new_entry: &mut NewEntry, _: &Dependencies) {
-        self.note_configured(&load.route, load.rules.mode);
+        if (&*new_entry.value as &dyn Any).is::<Trace>() || load.key.is_lasting() {
+            return;
+        }
+        let state = self.routes.of(&load.route);
+        *state.configured.lock() = load.rules.mode;
+        if !load.is_set {
+            state.was_on.store(true, Relaxed);
+            state.retired.store(0, Relaxed);
+        }
+        new_entry.tags.push(self.tag_of(&load.route));
         if self.share(&load.rules) > 0.0 {
             new_entry.tags.push(Tag::of_entry(load.key.base_bytes()));
         }

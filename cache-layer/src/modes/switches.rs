@@ -66,6 +66,7 @@ impl Switches {
     const CACHE_IS_SWITCHED: u8 = 1;
     const ROUTES_ARE_SWITCHED: u8 = 2;
     const HAS_SETTINGS: u8 = 4;
+    const VALUES_ARE_WATCHED: u8 = 8;
 
     pub(super) fn new(has_settings: bool) -> Self {
         Self { summary: (u8::from(has_settings) * Self::HAS_SETTINGS).into(), ..Self::default() }
@@ -74,7 +75,26 @@ impl Switches {
     /// Whether anything is switched, or the cache has a setting that a hit must heed.
     #[inline(always)]
     pub(super) fn are_engaged(&self) -> bool {
+        self.summary.load(Relaxed) & !Self::VALUES_ARE_WATCHED != 0
+    }
+
+    #[inline(always)]
+    pub(super) fn concern_values(&self) -> bool {
         self.summary.load(Relaxed) != 0
+    }
+
+    /// From now on, each value notes who reads it.
+    pub(super) fn watch_values(&self) {
+        if self.summary.load(Relaxed) & Self::VALUES_ARE_WATCHED == 0 {
+            self.summary.fetch_or(Self::VALUES_ARE_WATCHED, Relaxed);
+        }
+    }
+
+    /// The stamp of the latest switch that keeps this route from being on.
+    pub(super) fn pausing(&self, route: &str) -> Option<u64> {
+        let table = self.table.read();
+        let both = table.routes.get(route).into_iter().chain([&table.cache]);
+        both.filter(|it| it.mode.is_some_and(|mode| mode != Mode::On)).map(|it| it.stamp).max()
     }
 
     pub(crate) fn cache(&self) -> Option<Mode> {
@@ -111,8 +131,8 @@ impl Switches {
         table.trim();
         let bits = (u8::from(table.cache().is_some()) * Self::CACHE_IS_SWITCHED)
             | (u8::from(table.routes().next().is_some()) * Self::ROUTES_ARE_SWITCHED);
-        let _ =
-            self.summary.fetch_update(Relaxed, Relaxed, |it| Some(it & Self::HAS_SETTINGS | bits));
+        let kept = Self::HAS_SETTINGS | Self::VALUES_ARE_WATCHED;
+        let _ = self.summary.fetch_update(Relaxed, Relaxed, |it| Some(it & kept | bits));
     }
 }
 

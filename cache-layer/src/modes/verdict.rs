@@ -23,8 +23,9 @@ pub struct Verification {
     missing_purges: u64,
     leaks: u64,
     noise: u64,
+    pub(crate) wrong_values: u64,
     pub(super) skipped: u64,
-    shadow_reads: u64,
+    pub(crate) shadow_reads: u64,
     pub(crate) shadow_hits: u64,
     #[serde(rename = "shadow_seconds", serialize_with = "seconds")]
     shadow_time: Duration,
@@ -51,12 +52,13 @@ impl Verification {
 
     /// The comparisons that came to a result.
     pub fn compared(&self) -> u64 {
-        self.matches + self.wrong() + self.noise
+        (self.matches + self.missing_purges + self.leaks + self.noise).max(self.wrong_values)
     }
 
-    /// Those in which the entry was wrong: the missing purges and the leaks.
+    /// Those in which the entry was wrong: the missing purges and the leaks. If the route has more often
+    /// used a value that was found wrong, it is that number.
     pub fn wrong(&self) -> u64 {
-        self.missing_purges + self.leaks
+        (self.missing_purges + self.leaks).max(self.wrong_values)
     }
 
     /// Those that differed, for this likely cause.
@@ -73,12 +75,7 @@ impl Verification {
         self.skipped
     }
 
-    /// The reads that shadow mode has judged.
-    pub fn shadow_reads(&self) -> u64 {
-        self.shadow_reads
-    }
-
-    /// The share of those that would have been a hit, stale or coalesced.
+    /// The share of the reads in shadow mode that would have been a hit, stale or coalesced.
     pub fn predicted_hit_ratio(&self) -> Option<f64> {
         (self.shadow_reads > 0).then(|| self.shadow_hits as f64 / self.shadow_reads as f64)
     }
@@ -94,6 +91,9 @@ impl Verification {
 impl fmt::Display for Verification {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{} compared, {} wrong", grouped(self.compared()), grouped(self.wrong()))?;
+        if self.wrong_values > 0 {
+            write!(f, " ({} built from a wrong value)", grouped(self.wrong_values))?;
+        }
         if self.noise > 0 {
             write!(f, ", {} noisy", grouped(self.noise))?;
         }

@@ -84,6 +84,11 @@ impl ActiveCall {
         self.wanted.interest().dependencies.lock()
     }
 
+    /// Its route's id and its first key, unless it is unguarded.
+    pub(crate) fn subject(&self) -> Option<(u16, Option<&Key>)> {
+        (self.route != u16::MAX).then(|| (self.route, self.keys.first()))
+    }
+
     /// Whether it belongs to the cache that has this limit.
     pub(crate) fn is_in(&self, cache: &Arc<Limit>) -> bool {
         Arc::ptr_eq(&self.cache, cache)

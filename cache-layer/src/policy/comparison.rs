@@ -1,5 +1,6 @@
 //! A policy's mode, and how its answers are compared with the origin's.
 
+use std::cell::RefCell;
 use std::fmt;
 use std::hash::{Hash, Hasher};
 use std::sync::Arc;
@@ -7,9 +8,13 @@ use std::sync::Arc;
 use serde::de::{DeserializeSeed, Deserializer, Error, MapAccess, SeqAccess, Visitor};
 use xxhash_rust::xxh3::{Xxh3Default, xxh3_64};
 
-use super::Policy;
 use super::settings::{self, Value};
+use super::{Policy, Spec};
 use crate::core::{KeyBuf, Mode};
+use crate::modes::{Field, is_word, masked};
+
+/// The fields of a document that a difference can be traced to.
+const MOST_FIELDS: usize = 64;
 
 #[derive(Clone, Default)]
 pub(crate) struct Comparison {
@@ -31,24 +36,51 @@ impl Comparison {
         key.field(self.ignored.join("\0").as_bytes());
     }
 
-    pub(crate) fn hash_body(&self, body: &[u8]) -> u64 {
+    pub(crate) fn hash_body(&self, body: &[u8]) -> (u64, Vec<Field>) {
         if let Some(by) = &self.by {
-            return by(body);
+            return (by(body), Vec::new());
         }
-        let as_json = || {
-            let mut json = serde_json::Deserializer::from_slice(body);
-            let hash = Document { ignored: &self.ignored, is_ordered: true }.deserialize(&mut json);
-            hash.ok().filter(|_| json.end().is_ok())
-        };
-        (!self.ignored.is_empty()).then(as_json).flatten().unwrap_or_else(|| xxh3_64(body))
+        let (mut json, outline) = (serde_json::Deserializer::from_slice(body), RefCell::default());
+        let document = Document { ignored: &self.ignored, is_ordered: true, outline: &outline };
+        match document.deserialize(&mut json).ok().filter(|_| json.end().is_ok()) {
+            Some(_) if self.ignored.is_empty() => (xxh3_64(body), outline.take().fields),
+            Some(hash) => (hash, outline.take().fields),
+            None => (xxh3_64(body), Vec::new()),
+        }
     }
 
     /// The order of a sequence does not count, since MessagePack writes a `HashSet` as one.
-    pub(crate) fn hash_value(&self, encoded: &[u8]) -> u64 {
-        let mut rest = encoded;
-        let document = Document { ignored: &self.ignored, is_ordered: false };
+    pub(crate) fn hash_value(&self, encoded: &[u8]) -> (u64, Vec<Field>) {
+        let (mut rest, outline) = (encoded, RefCell::default());
+        let document = Document { ignored: &self.ignored, is_ordered: false, outline: &outline };
         let hash = document.deserialize(&mut rmp_serde::Deserializer::new(&mut rest));
-        hash.ok().filter(|_| rest.is_empty()).unwrap_or_else(|| xxh3_64(encoded))
+        let hash = hash.ok().filter(|_| rest.is_empty()).unwrap_or_else(|| xxh3_64(encoded));
+        (hash, outline.take().fields)
+    }
+}
+
+impl Spec {
+    /// An entry's tags as a report may show them, or the policy's if none is known. Not even a number is
+    /// shown of a `personal` entry.
+    pub(crate) fn show_tags(&self, tags: &[Box<str>], is_personal: bool) -> Vec<Box<str>> {
+        let templates = || self.tag_templates();
+        if tags.is_empty() {
+            let templates = templates().map(|template| template.text().into());
+            return self.tags.iter().cloned().chain(templates).collect();
+        }
+        let mut shown = Vec::new();
+        for tag in tags {
+            let safe = if is_personal { "…".into() } else { masked(tag) };
+            let text: Box<str> = match templates().find(|template| template.fits(tag)) {
+                _ if safe == **tag || self.tags.contains(tag) => tag.clone(),
+                Some(template) => template.text().into(),
+                None => safe.into(),
+            };
+            if !shown.contains(&text) {
+                shown.push(text);
+            }
+        }
+        shown
     }
 }
 
@@ -106,6 +138,39 @@ pub(crate) fn hash(content: impl Hash) -> u64 {
 struct Document<'a> {
     ignored: &'a [Box<str>],
     is_ordered: bool,
+    outline: &'a RefCell<Outline>,
+}
+
+/// A hash for each place in a document. The items of a sequence share one place.
+#[derive(Default)]
+struct Outline {
+    fields: Vec<Field>,
+    /// The place that is being read, such as `.items[].price`.
+    path: String,
+    /// The latest text, if it could be the name of a field.
+    word: String,
+}
+
+impl Outline {
+    /// Returns the path's length before.
+    fn enter(&mut self, step: Option<&str>) -> usize {
+        let before = self.path.len();
+        match step {
+            Some(step) => self.path.push_str(step),
+            None => self.path.extend([".", if self.word.is_empty() { "*" } else { &self.word }]),
+        }
+        before
+    }
+
+    fn add(&mut self, hash: u64) {
+        let name = self.path.trim_start_matches('.');
+        let (id, has_room) = (Field::id(name), self.fields.len() < MOST_FIELDS);
+        match self.fields.iter_mut().find(|field| field.id == id) {
+            Some(field) => field.hash = field.hash.wrapping_add(hash as u32),
+            None if has_room => self.fields.push(Field::new(name, hash)),
+            None => {}
+        }
+    }
 }
 
 impl<'de> DeserializeSeed<'de> for Document<'_> {
@@ -131,7 +196,14 @@ impl<'de> Visitor<'de> for Document<'_> {
         f.write_str("any value")
     }
 
-    scalars! { visit_bool: bool, visit_i64: i64, visit_u64: u64, visit_str: &str, visit_bytes: &[u8], }
+    scalars! { visit_bool: bool, visit_i64: i64, visit_u64: u64, visit_bytes: &[u8], }
+
+    fn visit_str<E: Error>(self, text: &str) -> Result<u64, E> {
+        if is_word(text) {
+            text.clone_into(&mut self.outline.borrow_mut().word);
+        }
+        Ok(hash(("text", text)))
+    }
 
     fn visit_unit<E: Error>(self) -> Result<u64, E> {
         Ok(0)
@@ -143,21 +215,30 @@ impl<'de> Visitor<'de> for Document<'_> {
 
     fn visit_seq<A: SeqAccess<'de>>(self, mut items: A) -> Result<u64, A::Error> {
         let (mut sum, mut place) = (0_u64, 0_u64);
+        let outside = self.outline.borrow_mut().enter(Some("[]"));
         while let Some(item) = items.next_element_seed(self)? {
             place += u64::from(self.is_ordered);
             sum = sum.wrapping_add(hash((place, item)));
         }
+        self.outline.borrow_mut().path.truncate(outside);
         Ok(hash(("sequence", sum)))
     }
 
     fn visit_map<A: MapAccess<'de>>(self, mut entries: A) -> Result<u64, A::Error> {
         let mut sum = 0_u64;
-        while let Some((key, value)) = entries.next_entry_seed(self, self)? {
-            let is_it = |name: &str| self.visit_str::<A::Error>(name).is_ok_and(|it| it == key);
-            if !self.ignored.iter().any(|name| is_it(name)) {
-                sum = sum.wrapping_add(hash((key, value)));
+        loop {
+            self.outline.borrow_mut().word.clear();
+            let Some(key) = entries.next_key_seed(self)? else { return Ok(hash(("map", sum))) };
+            if self.ignored.iter().any(|name| hash(("text", &**name)) == key) {
+                entries.next_value::<serde::de::IgnoredAny>()?;
+                continue;
             }
+            let outside = self.outline.borrow_mut().enter(None);
+            let member = hash((key, entries.next_value_seed(self)?));
+            sum = sum.wrapping_add(member);
+            let mut outline = self.outline.borrow_mut();
+            outline.add(member);
+            outline.path.truncate(outside);
         }
-        Ok(hash(("map", sum)))
     }
 }

@@ -220,7 +220,12 @@ impl FollowerBuilder {
         let feeds = BTreeSet::from_iter(config.feeds.iter().map(Feed::describe));
         let parts = [&config.publication, &slot].into_iter().chain(&feeds).map(String::as_bytes);
         let stamp = Tag::derive("followed", &Vec::from_iter(parts));
-        let families = config.feeds.iter().filter_map(Feed::family).collect();
+        let families = config.feeds.iter().filter_map(|feed| {
+            let family = feed.family()?;
+            self.cache.tag_use().expect(&feed.table, &feed.template, family.tag);
+            Some(family)
+        });
+        let families = families.collect();
         let context = Arc::new(Context {
             state: engine.purge_log.follow(slot, &server, stamp, families, engine.clock.now()),
             config,

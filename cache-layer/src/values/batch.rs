@@ -172,8 +172,8 @@ impl Cache {
         Fut: Future<Output = Result<Found<K, T>, E>> + Send + 'static,
     {
         let (ids, call) = (passing.iter().map(|(id, _)| id.clone()).collect(), loader.clone());
-        let (first, work) = (&passing[0].1.load, async move { call(ids).await });
-        let (result, mut done) = self.engine().load_directly(first, work).await;
+        let work = async move { call(ids).await };
+        let (result, mut done) = passing[0].1.run(self, work, Result::is_ok).await;
         done.took = done.took.div_f64(passing.len() as f64);
         let mut found = match result {
             Ok(found) => found,

@@ -140,7 +140,8 @@ impl Cache {
     ) -> ValueLookup<T> {
         self.add_context(key, policy.spec());
         let (engine, rules) = (self.engine(), &policy.spec().rules);
-        let is_engaged = self.modes().are_engaged(rules);
+        let is_engaged = self.modes().concern_value(rules);
+        let is_sampled = is_engaged && self.modes().note_read(engine, key.bytes(), rules);
         if is_engaged && let Some(passing) = self.passing(key, policy) {
             return ValueLookup::Pass(passing);
         }
@@ -169,7 +170,7 @@ impl Cache {
                 Decision::Refresh => {
                     ValueLookup::Refresh(value, Box::new(self.load_of(key, policy, seen)))
                 }
-                _ if is_engaged && self.modes().samples(rules) => {
+                _ if is_sampled => {
                     ValueLookup::Verify(value, Box::new(self.load_of(key, policy, seen)))
                 }
                 _ => ValueLookup::Hit(value),

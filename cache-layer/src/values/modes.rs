@@ -7,9 +7,9 @@ use futures_util::future::BoxFuture;
 
 use super::LoadError;
 use super::codec::{Shareable, Typed};
-use crate::core::{Content, Entry, KeyBuf, Mode, Outcome, Tag, Value};
+use crate::core::{Content, Entry, Key, KeyBuf, Mode, Outcome, Tag, Value};
 use crate::engine::{DirectLoad, Engine, Load, LoadResult, Loader, NewEntry};
-use crate::modes::{Asking, Fingerprint, Replay, Shadow, Storable, Subject, Trace};
+use crate::modes::{Asking, Fingerprint, Reader, Replay, Shadow, Storable, Subject, Trace, masked};
 use crate::{Cache, Policy};
 
 /// A value whose loader is simply called.
@@ -18,6 +18,7 @@ pub(super) struct Passing {
     pub(super) load: Load,
     /// The value's own.
     pub(super) tag: Tag,
+    real: Key,
     shadow: Option<Shadow>,
 }
 
@@ -33,7 +34,20 @@ impl Passing {
         load.seen = (mode == Mode::Shadow).then(|| engine.store.get(key.bytes())).flatten();
         load.route.count(if mode == Mode::Shadow { Outcome::Shadow } else { Outcome::Off });
         let shadow = (mode == Mode::Shadow).then(|| Shadow::begin(engine, &load));
-        Self { load, tag: Tag::of_value(real.key.bytes()), shadow }
+        Self { load, tag: Tag::of_value(real.key.bytes()), real: real.key.clone(), shadow }
+    }
+
+    /// Runs its loader on the caller's task, with no permit and no timeout.
+    pub(super) async fn run<T>(
+        &self,
+        cache: &Cache,
+        work: impl Future<Output = T>,
+        succeeded: fn(&T) -> bool,
+    ) -> (T, DirectLoad) {
+        let (engine, mode) = (cache.engine(), self.shadow.map_or(Mode::Off, |_| Mode::Shadow));
+        let read = (&*self.load.route, mode, Some(self.tag));
+        let loading = engine.load_directly(&self.load, work);
+        cache.modes().pass(engine, read, loading, |(result, _)| Some(succeeded(result))).await
     }
 
     /// Takes the value out of what would have been its entry. `loader` could load it again.
@@ -49,9 +63,14 @@ impl Passing {
         let Some(shadow) = self.shadow else {
             return Some((value as Box<dyn Any>).downcast::<Typed<T>>().ok()?.value);
         };
+        // So that an entry that is built from it can be purged if it is found wrong, and its trace not.
+        if Reader::current(engine).is_some_and(|reader| reader.mode == Mode::On) {
+            let tag = Tag::of_entry(self.load.key.base_bytes());
+            engine.dependent(&self.load.rules).inspect(|it| it.inherit_tag(tag));
+        }
         let own = (&*value as &dyn Any).downcast_ref::<Typed<T>>()?.value.clone();
         let (replay, policy) =
-            (ValueReplay::new(engine, policy, self.tag, loader()), policy.clone());
+            (ValueReplay::new(engine, policy, self.real, loader()), policy.clone());
         let storable = Storable { life, tags, variant: None };
         shadow.finish(cache.check(self.load, replay), done, Some(storable), move || {
             let weight = u32::try_from(value.weight()).unwrap_or(u32::MAX);
@@ -72,7 +91,6 @@ impl Passing {
         }
     }
 
-    /// Calls the loader on the caller's task, with no permit and no timeout.
     pub(super) async fn call<T: Shareable, E: Send + Sync + 'static>(
         self,
         cache: &Cache,
@@ -81,7 +99,7 @@ impl Passing {
     ) -> Result<T, LoadError<E>> {
         let engine = cache.engine();
         let loading = async { loader.load(engine.direct_context()).await };
-        match engine.load_directly(&self.load, loading).await {
+        match self.run(cache, loading, |it| matches!(it, LoadResult::Entry(_))).await {
             (LoadResult::Entry(new_entry), done) => {
                 let value = self.finish(cache, policy, (new_entry, done), || Box::new(loader));
                 value.ok_or(LoadError::Remote)
@@ -102,10 +120,10 @@ pub(super) fn verify(
     policy: &Policy,
     loader: Box<dyn Loader>,
 ) -> Option<BoxFuture<'static, ()>> {
-    if load.rules.is_local {
+    if load.rules.is_local || load.key.is_lasting() {
         return None;
     }
-    let replay = ValueReplay::new(cache.engine(), policy, Tag::of_value(load.key.bytes()), loader);
+    let replay = ValueReplay::new(cache.engine(), policy, load.key.clone(), loader);
     cache.check(load, replay).verify()
 }
 
@@ -113,22 +131,22 @@ pub(super) fn verify(
 fn fingerprint(value: &dyn Value, policy: &Policy) -> Option<Fingerprint> {
     let mut encoded = Vec::new();
     value.encode(&mut encoded);
-    let content = policy.spec().comparison.hash_value(&encoded);
-    (!encoded.is_empty()).then_some(Fingerprint { content, encoding: 0 })
+    let (content, fields) = policy.spec().comparison.hash_value(&encoded);
+    (!encoded.is_empty()).then_some(Fingerprint { content, encoding: 0, fields })
 }
 
 struct ValueReplay {
     engine: Arc<Engine>,
     policy: Policy,
-    tag: Tag,
+    key: Key,
     /// It is called from within each future, so that it begins only with its permit.
     loader: Arc<parking_lot::Mutex<Box<dyn Loader>>>,
 }
 
 impl ValueReplay {
-    fn new(engine: &Arc<Engine>, policy: &Policy, tag: Tag, loader: Box<dyn Loader>) -> Self {
+    fn new(engine: &Arc<Engine>, policy: &Policy, key: Key, loader: Box<dyn Loader>) -> Self {
         let loader = Arc::new(loader.into());
-        Self { engine: engine.clone(), policy: policy.clone(), tag, loader }
+        Self { engine: engine.clone(), policy: policy.clone(), key, loader }
     }
 }
 
@@ -150,8 +168,16 @@ impl Replay for ValueReplay {
         })
     }
 
-    fn subject(&self) -> Subject {
-        let tags = self.policy.spec().tags.clone();
-        Subject { tags, tag: self.tag, is_value: true, other_credential: None, is_by_user: false }
+    fn value(&self) -> Option<Tag> {
+        Some(Tag::of_value(self.key.bytes()))
+    }
+
+    fn subject(&self, tags: &[Box<str>]) -> Subject {
+        let key = Key::value_name(self.key.bytes()).map(|(name, is_function)| {
+            if is_function { format!("{name}(…)") } else { masked(name) }.into()
+        });
+        let (tags, tag) =
+            (self.policy.spec().show_tags(tags, false), Tag::of_value(self.key.bytes()));
+        Subject { key, tags, tag, other_credential: None, is_by_user: false }
     }
 }

@@ -61,9 +61,8 @@ async fn a_loader_is_simply_called_unless_the_cache_is_on() {
             table.cache.get_or_load("one", &policy(), async || Err::<u32, _>("down")).await;
         assert!(matches!(failed, Err(LoadError::Loader(error)) if *error == "down"));
 
-        table.cache.set("one", &policy(), 2_u32).await;
         table.cache.set_route_mode("row", None);
-        assert_eq!(table.read().await, [2, 0, 0]);
+        assert_eq!(table.read().await, [1; 3], "nothing from before the switch is served");
     }
 }
 

@@ -30,6 +30,17 @@ impl Console {
         self.read(&format!("/explain?url={url}")).await
     }
 
+    pub async fn switch(&self, switch: Value) -> Value {
+        send(&self.0, "POST", "/mode", &[AUTHORIZED, JSON], &switch.to_string()).await.json()
+    }
+
+    /// Each finding with its remedy.
+    pub async fn advice(&self) -> Vec<String> {
+        let text =
+            |it: &Value| ["finding", "remedy"].map(|part| it[part].as_str().unwrap()).join(" ");
+        self.read("/overview").await["advice"].as_array().unwrap().iter().map(text).collect()
+    }
+
     pub async fn purge(&self, order: Value) -> Answer {
         send(&self.0, "POST", "/purge", &[AUTHORIZED, JSON], &order.to_string()).await
     }
@@ -169,6 +180,34 @@ async fn a_purge_takes_what_was_pasted_or_says_that_nothing_matched() {
     site.item("7%20").await;
     assert_eq!(console.purge(json!({"tag": "item:7 "})).await.json()["matched"], 2);
     assert_eq!(console.explain("/items/7%2520").await["entries"][0]["state"], "purged");
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_receipt_counts_only_what_the_purge_ended_in_any_mode() {
+    let (site, console) = site();
+    let purge = async || {
+        tokio::time::sleep(HOUR / 3600).await;
+        let receipt = console.purge(json!({"tag": "item:7"})).await.json();
+        json!([receipt["matched"], receipt["shadowed"], receipt["hint"]])
+    };
+    let ended = json!([0, 0, "Its entries here were already purged, or have expired."]);
+    site.item(7).await;
+    assert_eq!([purge().await, purge().await], [json!([1, 0, null]), ended.clone()]);
+    site.cache.set_mode(cache_layer::Mode::Shadow);
+    site.item(7).await;
+    assert_eq!([purge().await, purge().await], [json!([1, 1, null]), ended]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_soft_purge_just_after_a_load_is_followed_by_a_refresh() {
+    let (site, console) = site();
+    site.item(7).await;
+    for round in 2..5 {
+        console.purge(json!({"tag": "item:7", "soft": true})).await;
+        site.item(7).await;
+        tokio::time::sleep(std::time::Duration::from_millis(1050)).await;
+        assert_eq!(site.loads(), round);
+    }
 }
 
 #[tokio::test]

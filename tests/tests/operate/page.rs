@@ -5,11 +5,11 @@ use std::convert::Infallible;
 use axum::Router;
 use axum::routing::post;
 use cache_layer::{Access, Cache, Policy};
+use cache_layer_tests::Browser;
 use tokio::net::TcpListener;
 use tokio::runtime::Runtime;
 
 use crate::admin::TOKEN;
-use crate::browser::Browser;
 use crate::site::{HOUR, Site, fetch};
 
 const MARKUP: &str = r#"<img src=x onerror="document.title='run'"></script>&amp;"#;

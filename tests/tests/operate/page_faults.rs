@@ -9,14 +9,13 @@ use axum::response::IntoResponse;
 use axum::routing::{get, post};
 use axum::{Json, Router};
 use cache_layer::{Access, Cache, Policy};
-use cache_layer_tests::eventually_blocking;
+use cache_layer_tests::{Browser, eventually_blocking};
 use http::StatusCode;
 use serde_json::json;
 use tokio::net::TcpListener;
 use tokio::runtime::Runtime;
 use tokio::sync::watch;
 
-use crate::browser::Browser;
 use crate::site::{HOUR, Site, fetch};
 
 #[derive(Clone, Copy, PartialEq)]
@@ -103,7 +102,7 @@ impl Drop for Page {
 
 #[test]
 fn a_purge_is_confirmed_only_for_what_it_did_and_an_outage_shows_until_it_ends() {
-    let Page { browser, server, .. } = &mut Page::open();
+    let Page { browser, server, site, runtime, .. } = &mut Page::open();
     for (typed, words) in [
         ("/items/7", "Nothing on this node matched the tag /items/7"),
         ("item:7,top", "If it is a list"),
@@ -113,6 +112,7 @@ fn a_purge_is_confirmed_only_for_what_it_did_and_an_outage_shows_until_it_ends()
         browser.enter("#purge-subject", typed);
         browser.expect("#purge-result", words);
     }
+    runtime.block_on(site.item(7));
     browser.query("#purge-soft", "click()");
     browser.enter("#purge-subject", "item:7");
     browser.expect("#purge-result", "Soft-purged the tag item:71 entry on this node may still be");

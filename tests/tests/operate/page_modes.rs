@@ -8,11 +8,10 @@ use std::time::Duration;
 use axum::Router;
 use axum::routing::get;
 use cache_layer::{Access, Cache, Mode, Policy};
-use cache_layer_tests::eventually_blocking;
+use cache_layer_tests::{Browser, eventually_blocking};
 use tokio::net::TcpListener;
 use tokio::runtime::Runtime;
 
-use crate::browser::Browser;
 use crate::site::{HOUR, fetch};
 
 const TAG: &str = "<img src=x>";
@@ -53,7 +52,7 @@ fn an_operator_reads_the_verdict_switches_on_and_is_warned_before_switching_off(
     assert!(browser.query("img", "tagName").is_null());
 
     browser.query("#modes [data-mode=on]", "click()");
-    browser.expect("#mode-question", "Switch /top on, on every node?");
+    browser.expect("#mode-question", "Switch /top on?");
     assert_eq!(route_mode(), Mode::Shadow);
     browser.query("#mode-confirm", "click()");
     browser.expect("#mode-result", "Switched: /top is on.");

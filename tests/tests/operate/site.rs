@@ -118,3 +118,11 @@ pub async fn send(
     let text = String::from_utf8(body.collect().await.unwrap().to_bytes().into()).unwrap();
     Answer { status: head.status, headers: head.headers, text }
 }
+
+/// Serves the router on a free port, and returns its origin.
+pub fn serve(runtime: &tokio::runtime::Runtime, router: Router) -> String {
+    let listener = runtime.block_on(tokio::net::TcpListener::bind("127.0.0.1:0")).unwrap();
+    let origin = format!("http://{}", listener.local_addr().unwrap());
+    runtime.spawn(axum::serve(listener, router).into_future());
+    origin
+}

@@ -73,7 +73,13 @@ fn only_purges_and_lookups_take_a_tag_without_its_families() {
     let files =
         BTreeSet::from_iter(library().into_iter().map(|import| import.from).filter(names_a_tag));
     let purging = ["cache/invalidate.rs", "core/family.rs", "postgres/feed.rs"];
-    let looking = ["admin/purge.rs", "cache/tag_use.rs", "http/load/conform.rs", "values/codec.rs"];
+    let looking = [
+        "admin/purge.rs",
+        "cache/tag_use.rs",
+        "modes/compare.rs",
+        "http/load/conform.rs",
+        "values/codec.rs",
+    ];
     let allowed = BTreeSet::from_iter(purging.into_iter().chain(looking).map(String::from));
     assert_eq!(files, allowed, "tag an entry with `entry_tags`");
 }

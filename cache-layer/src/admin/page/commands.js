@@ -1,7 +1,7 @@
 // What an operator can ask for: an explanation, a purge, or one of the application's actions.
 
 /**
- * @typedef {{reach: string, fleet: boolean, kind: string, subject: string, soft: boolean, matched: number,
+ * @typedef {{reach: string, fleet: boolean, kind: string, subject: string, soft: boolean, matched: number, shadowed: number,
  *   hint: ?string}} Receipt
  */
 
@@ -92,8 +92,7 @@ onSubmit("explain", () => report("explanation", null, async () => {
   if (hint) lines.push(line("quiet", hint));
   if (last) {
     const when = `${duration(last.age_ms / 1000)} ago`;
-    // With no entries, the verdict has named the cause.
-    const text = `${entry_count ? `A request went uncached ${when}: ${last.cause}` : `That was ${when}`}. ${last.remedy}`;
+    const text = `${verdict.includes(last.cause) ? `That was ${when}` : `A request went uncached ${when}: ${last.cause}`}. ${last.remedy}`;
     lines.push(line("quiet", ...prose(text)));
   }
   return lines;
@@ -103,21 +102,23 @@ onSubmit("explain", () => report("explanation", null, async () => {
 const named = (kind, subject) => [`the ${kind === "url" ? "URL" : kind} `, element("code", "tag", subject)];
 
 /** @type {(receipt: Receipt) => Content} */
-function describeReceipt({ reach, fleet, kind, subject, soft, matched, hint }) {
+function describeReceipt({ reach, fleet, kind, subject, soft, matched, shadowed, hint }) {
   let others = "Other nodes follow at once.";
   if (!fleet) others = "This node shares its purges with no other.";
-  else if (reach === "queued") others = "The second tier is away, so other nodes have not heard yet. The purge is queued.";
+  else if (reach === "queued") others = "The backend is away, so other nodes have not heard yet. The purge is queued.";
   else if (!matched) others = `Other nodes were sent the ${soft ? "soft" : "hard"} purge, in case they have it.`;
   const reached = line(fleet && reach === "queued" ? "warning" : "quiet", others);
   if (!matched) {
     const nothing = line("warning", element("b", "", "Nothing on this node matched "), ...named(kind, subject));
     return [nothing, ...(hint ? [line("", hint)] : []), reached];
   }
-  const entries = `${counted(matched, "entry", "entries")} on this node`;
-  const [did, effect] = soft
-    ? ["Soft-purged ", `${entries} may still be served, until a refresh has ended.`]
-    : ["Purged ", `${entries} will not be served again.`];
-  return [line("", element("b", "", did), ...named(kind, subject)), line("", effect), reached];
+  const effect = soft ? "may still be served, until a refresh has ended" : "will not be served again";
+  const effects = [
+    matched > shadowed && `${counted(matched - shadowed, "entry", "entries")} on this node ${effect}.`,
+    shadowed && `In shadow mode, it matched ${counted(shadowed, "entry", "entries")} that the cache would have had.`,
+  ];
+  const did = element("b", "", soft ? "Soft-purged " : "Purged ");
+  return [line("", did, ...named(kind, subject)), line("", effects.filter(Boolean).join(" ")), reached];
 }
 
 onSubmit("purge", () => {

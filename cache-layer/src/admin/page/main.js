@@ -31,7 +31,7 @@ function showLogin() {
   sessionStorage.removeItem(TOKEN_KEY);
   showOutage(null);
   showLink("", "");
-  show(byId("tier"));
+  show(byId("backend"));
   show(byId("mode"));
   show(byId("actions"));
   show(byId("login-fault"), wasRefused ? "That is not the token." : "");
@@ -50,6 +50,23 @@ async function listHottest() {
   listingDue = Date.now() + LISTING_MS;
 }
 
+/** Forgets what an earlier process said, and says what went with it. @type {(before: Overview & {modes: Modes}, now: Overview) => void} */
+function showRestart({ modes }, { uptime_ms }) {
+  const isNew = uptime_ms <= Date.now() - Number(answeredAt) + POLL_PATIENCE_MS;
+  const what = isNew ? `The server restarted at ${timeOfDay(new Date(Date.now() - uptime_ms))}` : "Another process now answers";
+  const lost = modes.lasting ? [] : [modes.cache, ...modes.routes].filter((it) => it.switched).map((it) => it.route ?? "the whole cache");
+  show(byId("restart-text"), `${what}, so the figures begin again.`, lost.length ? ` That undid the switch of ${lost.join(", ")}.` : "");
+  byId("restart").hidden = false;
+  byId("mode-result").replaceChildren();
+  [polls, points, previous] = [[], [], null];
+  if (listingDue !== Infinity) listingDue = 0;
+}
+
+byId("restart-dismiss").addEventListener("click", () => {
+  byId("restart").hidden = true;
+  byId("main").focus({ preventScroll: true });
+});
+
 /** @param {Overview & {modes: Modes}} overview */
 function showAnswer(overview) {
   if (byId("main").hidden) {
@@ -57,6 +74,8 @@ function showAnswer(overview) {
     byId("actions").replaceChildren(...overview.actions.map(actionButton));
     byId("main").focus({ preventScroll: true });
   }
+  const before = polls.at(-1);
+  if (before && before.node !== overview.node) showRestart(before, overview);
   const hasReturned = document.body.classList.contains("away") && listingDue !== Infinity;
   if (hasReturned || Date.now() >= listingDue) listHottest();
   answeredAt = new Date();

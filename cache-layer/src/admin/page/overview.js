@@ -5,7 +5,7 @@
  * @typedef {{label: string, url: string}} Action
  * @typedef {{entries: number, bytes: number, evictions: number, origin_limit: ?number, origin_limit_reason: string,
  *   running: number, queued: number, second_tier_up: ?boolean, purges: Record<string, number>, routes: RouteStats[]}} Stats
- * @typedef {{uptime_ms: number, memory_limit: number, running_apart: number, stats: Stats, savings: Saving[],
+ * @typedef {{node: string, uptime_ms: number, memory_limit: number, running_apart: number, stats: Stats, savings: Saving[],
  *   advice: Advice[], actions: Action[]}} Overview
  */
 
@@ -29,20 +29,21 @@ let previous = null;
 /** @param {Overview} overview */
 function showOverview({ uptime_ms, memory_limit, running_apart: apart, stats, savings, advice }) {
   const routes = stats.routes.map((route, index) => ({ ...route, ...savings[index] }));
-  const total = (/** @type {keyof Saving | "running" | "queued"} */ field) => routes.reduce((sum, route) => sum + route[field], 0);
+  const total = (/** @type {keyof Saving | "running" | "unguarded" | "queued"} */ field) => routes.reduce((sum, route) => sum + route[field], 0);
   const limit = stats.origin_limit === null ? "no limit" : `limit ${stats.origin_limit} (${LIMIT_REASONS[stats.origin_limit_reason]})`;
+  const outside = [total("unguarded") && `${count(total("unguarded"))} with no guard`, apart && `${count(apart)} under a route's own limit`];
   const figures = {
     saved: [duration(total("saved_seconds")), `estimated, over ${duration(uptime_ms / 1000)}`],
     ratio: [percent(total("hits"), total("requests")), `of ${count(total("requests"))} requests`],
-    running: [count(total("running")), `${apart > 0 ? `${count(apart)} under a route's own limit` : limit}, ${count(total("queued"))} queued`],
+    running: [count(total("running")), `${outside.filter(Boolean).join(", ") || limit}, ${count(total("queued"))} queued`],
     memory: [size(stats.bytes), `of ${size(memory_limit)}, ${counted(stats.entries, "entry", "entries")}`],
   };
   for (const [id, [value, note]] of Object.entries(figures)) {
     show(byId(id), value);
     show(byId(`${id}-note`), note);
   }
-  const tier = stats.second_tier_up ? badge("good", "second tier up") : badge("alarm", "second tier away");
-  show(byId("tier"), stats.second_tier_up === null ? "" : tier);
+  const backend = stats.second_tier_up ? badge("good", "backend up") : badge("alarm", "backend away");
+  show(byId("backend"), stats.second_tier_up === null ? "" : backend);
 
   const purges = Object.entries(stats.purges).map(([source, tags]) => `${source} ${count(tags)}`);
   show(byId("purge-counts"), purges.length ? `Tags purged so far: ${purges.join(", ")}.` : "");
@@ -55,14 +56,11 @@ function showOverview({ uptime_ms, memory_limit, running_apart: apart, stats, sa
 
 /** @param {Point} totals */
 function showRates(totals) {
-  if (previous && totals.at > previous.at && totals.requests >= previous.requests) {
+  if (previous && totals.at > previous.at) {
     const seconds = (totals.at - previous.at) / 1000;
     const [requests, loads] = [totals.requests - previous.requests, totals.loads - previous.loads];
     points.push({ at: totals.at, requests: requests / seconds, loads: loads / seconds });
     points = points.filter((point) => totals.at - point.at <= LONGEST_SPAN_MS);
-  } else {
-    // The first poll, or the process has restarted.
-    points = [];
   }
   previous = totals;
   show(byId("request-rate"), count(points.at(-1)?.requests ?? 0));

@@ -2,7 +2,7 @@
 
 /**
  * @typedef {{name: string, outcomes: {outcome: string, reason: string, requests: number}[], loads: number,
- *   load_seconds: number, breaker_open: boolean, running: number, queued: number}} RouteStats
+ *   load_seconds: number, breaker_open: boolean, running: number, unguarded: number, queued: number}} RouteStats
  * @typedef {{requests: number, hits: number, origin_calls: number, saved_seconds: number}} Saving
  * @typedef {RouteStats & Saving} Route
  * @typedef {{key: ?string, host: ?string, route: ?string, state: string, only_for: ?string, hits: number,
@@ -34,6 +34,7 @@ const ROUTE_COLUMNS = [
   figure("Requests", (route) => route.requests, count),
   figure("Hit ratio", (route) => route.hits / (route.requests || 1), (_, route) => percent(route.hits, route.requests)),
   { label: "Outcomes", className: "outcomes", cell: (route) => [outcomeBar(route)] },
+  figure("Origin calls", (route) => route.origin_calls, count),
   figure("Loads", (route) => route.loads, count),
   figure("Mean load", (route) => route.load_seconds / (route.loads || 1), time),
   figure("Load time", (route) => route.load_seconds, time),
@@ -46,7 +47,7 @@ const ROUTE_COLUMNS = [
 /** @type {Column<Entry>[]} */
 const ENTRY_COLUMNS = [
   { label: "Key", className: "name", cell: (entry) => [nameOf(entry)] },
-  { label: "Tags", cell: tagsOf },
+  { label: "Tags", className: "tags", cell: tagsOf },
   { label: "Hits", className: "number", cell: (entry) => [count(entry.hits)] },
   { label: "Expires", className: "number", cell: (entry) => [expiry(entry)] },
   { label: "State", cell: (entry) => [badge(entry.state, entry.state)] },

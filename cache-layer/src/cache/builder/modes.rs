@@ -20,6 +20,8 @@ impl CacheBuilder {
     /// [limit](Self::verify_rate), and not at all while calls queue or the breaker is open. It counts
     /// among the route's loads.
     ///
+    /// The cached values that such a load reads are verified with it, unless their policy says zero.
+    ///
     /// A wrong entry is purged on every node. To tell a leak from a missing purge, the cache keeps the
     /// heads of the last 1,024 requests that loaded, without their credentials.
     pub fn verify(mut self, share: f64) -> Self {

@@ -8,15 +8,15 @@ use xxhash_rust::xxh3::Xxh3Default;
 
 use crate::Policy;
 use crate::http::rules::verdict;
-use crate::modes::Fingerprint;
+use crate::modes::{Field, Fingerprint};
 use crate::policy::hash;
 
 pub(crate) struct Fingerprinter {
     policy: Policy,
-    head: u64,
+    head: [u64; 3],
     encoding: u64,
     hasher: Box<Xxh3Default>,
-    /// The response so far, if the policy's comparison or its predicates need all of it.
+    /// The response so far, if it has fields, or the policy's comparison or predicates need all of it.
     whole: Option<(Parts, Vec<Bytes>)>,
     pub(crate) length: usize,
 }
@@ -26,11 +26,11 @@ impl Fingerprinter {
     pub(crate) fn new(head: &Parts, policy: &Policy) -> Option<Self> {
         let is_part = matches!(head.status, StatusCode::NOT_MODIFIED | StatusCode::PARTIAL_CONTENT);
         let field = |name| head.headers.get(name).map(HeaderValue::as_bytes);
-        let needs_all =
-            !(policy.spec().comparison.is_exact() && policy.spec().bodies.store.is_empty());
+        let needs_all = field(CONTENT_TYPE).is_some_and(|it| it.windows(4).any(|it| it == b"json"))
+            || !(policy.spec().comparison.is_exact() && policy.spec().bodies.store.is_empty());
         (!is_part && !verdict::is_failure(head.status)).then(|| Self {
             policy: policy.clone(),
-            head: hash((head.status.as_u16(), field(CONTENT_TYPE), field(LOCATION))),
+            head: [hash(head.status.as_u16()), hash(field(CONTENT_TYPE)), hash(field(LOCATION))],
             encoding: hash(field(CONTENT_ENCODING)),
             hasher: Box::default(),
             whole: needs_all.then(|| (head.clone(), Vec::new())),
@@ -49,13 +49,15 @@ impl Fingerprinter {
     /// `None` for a response that the policy would not store, such as an error with status 200.
     pub(crate) fn finish(self) -> Option<Fingerprint> {
         let spec = self.policy.spec();
-        let body = match self.whole.map(|(head, pieces)| (head, pieces.concat())) {
+        let (body, inner) = match self.whole.map(|(head, pieces)| (head, pieces.concat())) {
             Some((head, body)) if spec.bodies.store.iter().all(|accepts| accepts(&head, &body)) => {
                 spec.comparison.hash_body(&body)
             }
             Some(_) => return None,
-            None => self.hasher.digest(),
+            None => (self.hasher.digest(), Vec::new()),
         };
-        Some(Fingerprint { content: hash((self.head, body)), encoding: self.encoding })
+        let head = [":status", "Content-Type", "Location"].into_iter().zip(self.head);
+        let fields = head.map(|(name, hash)| Field::new(name, hash)).chain(inner).collect();
+        Some(Fingerprint { content: hash((self.head, body)), encoding: self.encoding, fields })
     }
 }

@@ -14,9 +14,10 @@ use crate::http::load::origin_request::OriginRequest;
 use crate::http::request::address::Address;
 use crate::http::request::flags::{SELECTORS, cookies};
 use crate::http::request::nest::Nest;
+use crate::http::request::target;
 use crate::http::response::cached::CachedResponse;
 use crate::http::rules::vary;
-use crate::modes::{Asking, Fingerprint, KeptCaller, Modes, Replay, Subject};
+use crate::modes::{Asking, Fingerprint, KeptCaller, Modes, Replay, Subject, masked};
 use crate::policy::{Audience, Credentials, hash};
 
 /// A request with more bytes of headers is not kept.
@@ -178,6 +179,19 @@ impl HttpReplay {
     }
 }
 
+/// A query may hold a token even where the answer is shared.
+fn shown_url(request: &Parts) -> Box<str> {
+    let uri = &request.uri;
+    #[cfg(feature = "axum")]
+    let uri = request.extensions.get::<axum::extract::OriginalUri>().map_or(uri, |it| &it.0);
+    let Some((path, _)) = target::path_and_query(uri).split_once('?') else {
+        return uri.path().into();
+    };
+    let pairs = request.uri.query().into_iter().flat_map(|query| query.split('&').take(8));
+    let pairs = pairs.map(|pair| masked(&pair.replacen('=', ":", 1)).replacen(':', "=", 1));
+    format!("{path}?{}", Vec::from_iter(pairs).join("&")).trim_end_matches('?').into()
+}
+
 fn copy(name: &HeaderName, from: &HeaderMap, to: &mut HeaderMap) {
     to.remove(name);
     for value in from.get_all(name) {
@@ -235,20 +249,25 @@ impl Replay for HttpReplay {
         remember(&self.modes, &self.request, true);
     }
 
-    fn subject(&self) -> Subject {
+    fn subject(&self, tags: &[Box<str>]) -> Subject {
         let spec = self.request.policy.spec();
-        let is_personal = self.request.restricted || self.request.keyed;
-        let templates = spec.templates.iter().map(|template| template.text().into());
+        let is_personal =
+            (self.request.restricted || self.request.keyed) && !self.request.anonymous;
+        // Those that are not the response's own came from its values, which the policy says nothing of.
+        let others = Vec::from_iter(tags.iter().filter(|it| !self.tags.contains(it)).cloned());
+        let tags = match is_personal {
+            true => spec.show_tags(&[&self.tags[..], &others[..]].concat(), true),
+            false => {
+                self.tags.iter().cloned().chain(others.iter().map(|it| masked(it).into())).collect()
+            }
+        };
         let kept = self.kept();
         let mut credentials = kept.iter().flat_map(|kept| &kept.credentials);
         let other = credentials.find(|(name, hash)| *hash != hash_of(&self.own.headers, name));
         Subject {
-            tags: match is_personal {
-                true => spec.tags.iter().cloned().chain(templates).collect(),
-                false => self.tags.clone(),
-            },
+            key: (!is_personal).then(|| shown_url(&self.request.head)),
+            tags,
             tag: Address::of(&self.request.head).tag(),
-            is_value: false,
             other_credential: other.map(|(name, _)| name.as_str().into()),
             is_by_user: self.is_by_user(),
         }

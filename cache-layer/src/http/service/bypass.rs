@@ -11,7 +11,7 @@ use tokio::time::Instant;
 
 use super::write;
 use crate::core::{Failure, Mode, Outcome};
-use crate::engine::{OutcomeGuard, Route};
+use crate::engine::{Observer, OutcomeGuard, Route};
 use crate::http::load::origin::Origin;
 use crate::http::request::body::Replay;
 use crate::http::request::context::RouteContext;
@@ -128,7 +128,10 @@ pub(crate) fn in_mode<S: Origin<B>, B: Body + Send + 'static>(
             Status::of(why, Some(if why == Outcome::Method { "method" } else { "bypass" }));
         let began = is_predicted_bypass.then(Instant::now);
         let result = match written {
-            Some(address) => Ok(write::send(&cache, &policy, address, request, origin).await),
+            Some(address) => {
+                cache.modes().bypassed(&recorder.route);
+                Ok(write::send(&cache, &policy, address, request, origin).await)
+            }
             None if is_guarded => {
                 let request = match Replay::find().filter(|_| !request.body().is_end_stream()) {
                     Some(replay) => Box::pin(take_in(&cache, replay, request)).await,
@@ -138,7 +141,15 @@ pub(crate) fn in_mode<S: Origin<B>, B: Body + Send + 'static>(
                 let asking = Box::pin(origin.ask(request));
                 cache.engine().read(&recorder.route, call, asking, is_success).await
             }
-            None => Ok(origin.ask(request).await),
+            None if is_read => {
+                let (read, asking) = ((&*recorder.route, mode, None), origin.ask(request));
+                let succeeded = |result: &_| (!nest.is_claimed()).then(|| is_success(result));
+                Ok(Box::pin(cache.modes().pass(cache.engine(), read, asking, succeeded)).await)
+            }
+            None => {
+                cache.modes().bypassed(&recorder.route);
+                Ok(origin.ask(request).await)
+            }
         };
         let result = match result {
             Ok(result) => result,

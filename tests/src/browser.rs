@@ -4,9 +4,10 @@ use std::io::{BufRead, BufReader, Write};
 use std::os::unix::fs::MetadataExt;
 use std::process::{Child, ChildStdout, Command, Stdio};
 
-use cache_layer_tests::eventually_blocking;
 use serde_json::{Value, json};
 use tempfile::TempDir;
+
+use crate::eventually_blocking;
 
 const FLAGS: [&str; 10] = [
     "--headless",
@@ -21,6 +22,7 @@ const FLAGS: [&str; 10] = [
     "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
 ];
 
+/// One tab. Chromium ends when it is dropped.
 pub struct Browser {
     child: Child,
     replies: BufReader<ChildStdout>,
@@ -31,6 +33,7 @@ pub struct Browser {
 }
 
 impl Browser {
+    /// Starts it with an empty profile.
     pub fn start() -> Self {
         let profile = TempDir::new().unwrap();
         let is_root = profile.path().metadata().unwrap().uid() == 0;
@@ -76,6 +79,7 @@ impl Browser {
         }
     }
 
+    /// Begins to load a page.
     pub fn open(&mut self, url: &str) {
         self.call("Page.navigate", json!({"url": url}));
     }
@@ -89,6 +93,7 @@ impl Browser {
         self.call("Emulation.setEmulatedMedia", features);
     }
 
+    /// The value of a JavaScript expression.
     pub fn evaluate(&mut self, expression: &str) -> Value {
         let mut reply =
             self.call("Runtime.evaluate", json!({"expression": expression, "returnByValue": true}));
@@ -99,6 +104,11 @@ impl Browser {
     /// Reads a property of the first element that matches, or calls a method of it.
     pub fn query(&mut self, selector: &str, member: &str) -> Value {
         self.evaluate(&format!("document.querySelector({})?.{member}", json!(selector)))
+    }
+
+    /// The text of the first element that matches.
+    pub fn text(&mut self, selector: &str) -> String {
+        self.query(selector, "textContent").as_str().unwrap_or_default().into()
     }
 
     /// Waits until the element is visible and shows `text`.
@@ -130,6 +140,11 @@ impl Browser {
             "Input.dispatchKeyEvent",
             json!({"type": "keyDown", "key": "Enter", "text": "\r"}),
         );
+    }
+
+    /// Presses Escape.
+    pub fn press_escape(&mut self) {
+        self.call("Input.dispatchKeyEvent", json!({"type": "keyDown", "key": "Escape"}));
     }
 
     /// The parameters of each event of this kind so far.
