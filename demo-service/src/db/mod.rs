@@ -65,7 +65,8 @@ pub struct Db {
     pool: AnyPool,
     url: Arc<str>,
     dialect: Dialect,
-    top_products_queries: Arc<AtomicU64>,
+    /// Its own count, and then that of the pool that it is apart from.
+    top_products_queries: Vec<Arc<AtomicU64>>,
     search_queries: Arc<AtomicU64>,
 }
 
@@ -98,9 +99,17 @@ impl Db {
             pool,
             url: url.into(),
             dialect,
-            top_products_queries: Arc::default(),
+            top_products_queries: vec![Arc::default()],
             search_queries: Arc::default(),
         })
+    }
+
+    /// Another pool like this one, which connects when it is first used. Its queries count for both.
+    pub fn apart(&self) -> sqlx::Result<Self> {
+        let mut apart = self.clone();
+        apart.pool = self.pool.options().clone().connect_lazy(&self.url)?;
+        apart.top_products_queries.insert(0, Arc::default());
+        Ok(apart)
     }
 
     /// It may hold a password.
@@ -115,7 +124,7 @@ impl Db {
     pub fn usage(&self) -> Usage {
         Usage {
             search_queries: self.search_queries.load(Ordering::Relaxed),
-            top_products_queries: self.top_products_queries.load(Ordering::Relaxed),
+            top_products_queries: self.top_products_queries[0].load(Ordering::Relaxed),
             busy_connections: self.pool.size().saturating_sub(self.pool.num_idle() as u32),
         }
     }

@@ -67,7 +67,9 @@ impl Db {
     pub async fn top_products(&self, category: Option<&str>) -> sqlx::Result<Vec<BestSeller>> {
         // Counted with a connection in hand: a request that gave up in the pool's queue ran nothing.
         let mut connection = self.pool.acquire().await?;
-        self.top_products_queries.fetch_add(1, Ordering::Relaxed);
+        for count in &self.top_products_queries {
+            count.fetch_add(1, Ordering::Relaxed);
+        }
         let rows =
             sqlx::query_as(sql!("top_products")).bind(category).fetch_all(&mut *connection).await?;
         Ok(rows

@@ -107,7 +107,7 @@ pub async fn router(
         .route("/stats", get(stats))
         .route("/ready", get(ready).with_state(warm_up));
     if let Some(staff) = staff {
-        actions = actions.merge(staff.router(cache, options, writes.add_product)?);
+        actions = actions.merge(staff.router(&shop, writes.add_product)?);
     }
 
     // All of these are outside the cache: hits are traced too, and no request id is stored.

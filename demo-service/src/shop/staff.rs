@@ -7,11 +7,11 @@ use axum::extract::{Request, State};
 use axum::middleware::{Next, from_fn_with_state};
 use axum::response::Response;
 use axum::routing::{MethodRouter, get};
-use cache_layer::{Access, Cache};
+use cache_layer::Access;
 use metrics_exporter_prometheus::PrometheusHandle;
 
+use super::Shop;
 use super::customers::{bearer, hash, unauthorized};
-use super::{Options, Shop};
 use crate::lab::drill;
 
 pub struct Staff {
@@ -24,8 +24,7 @@ pub struct Staff {
 impl Staff {
     pub(super) fn router(
         self,
-        cache: &Cache,
-        options: &Options,
+        Shop { cache, db, .. }: &Shop,
         add_product: MethodRouter<Shop>,
     ) -> anyhow::Result<Router<Shop>> {
         let admin = cache
@@ -35,7 +34,7 @@ impl Staff {
             .into_router();
         Ok(Router::new()
             .route("/products", add_product)
-            .merge(drill::router(cache, options.ttl, self.address))
+            .merge(drill::router(db, self.address)?)
             .route_layer(from_fn_with_state(hash(&self.token), require_token))
             .route("/metrics", get(async move || self.metrics.render()))
             .nest_service("/admin", admin))

@@ -1,6 +1,6 @@
 //! The flags of `serve`, and what an operator sees.
 
-use cache_layer_tests::{Port, Redis, eventually};
+use cache_layer_tests::{Browser, Port, Redis, eventually};
 use serde_json::json;
 
 use crate::program::{ADMIN, Site};
@@ -112,9 +112,8 @@ async fn metrics_name_the_route() {
 }
 
 #[tokio::test]
-async fn the_dashboards_stampedes_need_the_token_and_differ_in_queries() {
-    let mut site = Site::sqlite();
-    site.orders = 10_000;
+async fn the_dashboards_stampedes_need_the_token() {
+    let site = Site::sqlite();
     let shop = site.serve("--ttl 1h").await;
     let before = shop.queries().await;
     for path in ["/drill/protected", "/drill/unprotected"] {
@@ -126,13 +125,37 @@ async fn the_dashboards_stampedes_need_the_token_and_differ_in_queries() {
     assert_eq!(shop.send("GET", "/admin/stats", Some(ADMIN), "").await.status, 200);
     assert_eq!(shop.queries().await, before);
 
-    assert_eq!(shop.send("POST", "/drill/protected", Some(ADMIN), "").await.status, 202);
-    eventually("the stampede is over", async || site.log().contains("the stampede is over")).await;
-    assert_eq!(shop.queries().await, before + 1);
     assert_eq!(shop.get("/drill/result").await.status, 401);
-    let result = shop.send("GET", "/drill/result", Some(ADMIN), "").await.text;
-    assert!(result.starts_with("800 requests began 1 query. 0 failed"), "{result}");
+}
 
-    assert_eq!(shop.send("POST", "/drill/unprotected", Some(ADMIN), "").await.status, 202);
-    eventually("the crowd reaches the database", async || shop.queries().await > before + 2).await;
+#[tokio::test]
+async fn the_stampedes_count_real_queries_in_any_order_and_mode_and_change_no_other_figure() {
+    let site = Site::sqlite();
+    let shop = site.serve("--ttl 1h").await;
+    let mut browser = Browser::start();
+    browser.open(&format!("http://{}/admin/", shop.address));
+    browser.expect("#login", "Admin token");
+    browser.enter("#token", ADMIN);
+    browser.expect("#actions", "protection off");
+    let figures = async || {
+        let overview = shop.send("GET", "/admin/overview", Some(ADMIN), "").await;
+        overview.json()["savings"].take()
+    };
+    let untouched = figures().await;
+
+    for (mode, protection) in
+        [("on", "on"), ("shadow", "off"), ("on", "on"), ("off", "on"), ("shadow", "on")]
+    {
+        shop.post("/admin/mode", Some(ADMIN), json!({"mode": mode})).await;
+        let (before, place) = (shop.queries().await, if protection == "on" { 1 } else { 2 });
+        browser.query(&format!("#actions button:nth-child({place})"), "click()");
+        browser.expect("#action-result", &format!("protection {protection}: 800 requests began"));
+        let (said, ran) = (browser.text("#action-result"), shop.queries().await - before);
+        if protection == "on" {
+            assert!(ran == 1 && said.contains("began 1 query. 0 failed"), "{mode}: {ran}: {said}");
+        } else {
+            assert!(ran > 1 && said.contains(&format!("began {ran} queries")), "{ran}: {said}");
+        }
+    }
+    assert_eq!(figures().await, untouched);
 }
