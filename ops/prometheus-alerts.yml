@@ -3,7 +3,7 @@ groups:
   - name: cache-layer
     rules:
       - alert: CacheAnswersWrongly
-        expr: sum by (job, route, result) (increase(cache_layer_comparisons_total{result=~"missing-purge|leak"}[15m])) > 0
+        expr: sum by (job, route, result) (increase(cache_layer_comparisons_total{result=~"missing-purge|leak|wrong-value"}[15m])) > 0
         labels: {severity: warning}
         annotations:
           summary: "An entry of {{ $labels.route }} was wrong ({{ $labels.result }}). The admin page and the log explain it."
@@ -60,7 +60,7 @@ groups:
         for: 2m
         labels: {severity: warning}
         annotations:
-          summary: "The second tier refuses writes or evicts leases, so nodes load for themselves. It is probably full: the log has the cause."
+          summary: "The backend refuses writes or evicts leases, so nodes load for themselves. It is probably full: the log has the cause."
 
       - alert: CachePurgesUndelivered
         expr: cache_layer_queued_purges > 0 and cache_layer_second_tier_up == 0
@@ -83,7 +83,7 @@ groups:
         for: 2m
         labels: {severity: warning}
         annotations:
-          summary: "{{ $labels.instance }} is behind PostgreSQL, so it keeps purging all that it follows. Its log has the cause."
+          summary: "{{ $labels.instance }} is behind PostgreSQL, so followed entries are fresh for max_staleness at most. Its log has the cause."
 
       - alert: CacheSlotKeepsLog
         expr: max by (job, slot) (cache_layer_follower_retained_bytes) > 2 * 1024 ^ 3 # well below max_slot_wal_keep_size
