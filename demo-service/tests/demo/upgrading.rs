@@ -1,4 +1,4 @@
-//! What the released shop stored still opens. `scripts/write-fixtures` wrote the fixtures.
+//! What the released shop stored still opens. The released shops wrote the archives.
 
 use std::fs;
 use std::process::Command;
@@ -8,13 +8,17 @@ use serde_json::{Value, json};
 
 use crate::program::{Shop, Site};
 
-const ARCHIVE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/demo/released-097b1bf.tar.gz");
 const FLAGS: &str = "--release fixture --policies policies.toml";
 
 /// The site, and the token of its one customer, who has placed two orders.
 fn unpack() -> (Site, String) {
+    unpack_release("097b1bf")
+}
+
+fn unpack_release(commit: &str) -> (Site, String) {
     let site = Site::sqlite();
-    let tar = Command::new("tar").args(["-xzf", ARCHIVE, "-C"]).arg(site.path("")).status();
+    let archive = format!("{}/tests/demo/released-{commit}.tar.gz", env!("CARGO_MANIFEST_DIR"));
+    let tar = Command::new("tar").args(["-xzf", &archive, "-C"]).arg(site.path("")).status();
     assert!(tar.unwrap().success());
     let token = fs::read_to_string(site.path("token")).unwrap().trim().to_owned();
     (site, token)
@@ -79,6 +83,29 @@ async fn the_released_shops_postgres_database_is_migrated() {
     site.postgres.as_ref().unwrap().query(include_str!("released-097b1bf.postgres.sql"));
     site.give_tokens(1).await;
     assert_migrates_once(&site, "token-1").await;
+}
+
+async fn assert_has_its_favourite(site: &Site, token: &str) {
+    let shop = site.serve("").await;
+    let count = async || site.sql("SELECT COUNT(*) FROM favourites WHERE product_id = 7").await;
+    assert_eq!(count().await, Some(1));
+    assert_eq!(shop.send("DELETE", "/me/favourites/7", Some(token), "").await.status, 204);
+    assert_eq!(count().await, Some(0));
+}
+
+#[tokio::test]
+async fn schema_2_opens_in_sqlite() {
+    let (site, token) = unpack_release("cfec7be");
+    assert_has_its_favourite(&site, &token).await;
+}
+
+#[tokio::test]
+async fn schema_2_opens_in_postgres() {
+    let site = Site::postgres();
+    site.postgres.as_ref().unwrap().query(include_str!("released-097b1bf.postgres.sql"));
+    site.postgres.as_ref().unwrap().query(include_str!("released-cfec7be.postgres.sql"));
+    site.give_tokens(1).await;
+    assert_has_its_favourite(&site, "token-1").await;
 }
 
 #[tokio::test]

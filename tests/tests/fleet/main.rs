@@ -31,6 +31,7 @@ mod policies;
 mod postgres;
 mod purges;
 mod release;
+mod released;
 mod rented;
 mod routers;
 mod runtimes;
