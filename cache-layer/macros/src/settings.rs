@@ -11,8 +11,8 @@ use syn::{Expr, ExprLit, Ident, Lit, LitStr, Result, Token, parenthesized, token
 #[derive(Default)]
 pub(crate) struct Settings {
     seen: Vec<String>,
-    /// A name, an expression for its `Value`, and where a fault in it is shown.
-    given: Vec<(String, TokenStream, Span)>,
+    /// A name, an expression for its `Value`, and where each of them was written.
+    given: Vec<(String, TokenStream, [Span; 2])>,
     /// The templates that the function's arguments or result fill.
     late: Vec<LitStr>,
 }
@@ -30,26 +30,29 @@ impl Settings {
 
     /// Reads `name`, `name = value` or `name("one", "two")`.
     pub(crate) fn read(&mut self, name: &str, setting: &ParseNestedMeta<'_>) -> Result<()> {
+        let at = setting.path.span();
         if setting.input.peek(token::Paren) {
-            list(setting)?.iter().for_each(|member| self.add_member(name, member));
-            return Ok(());
+            list(setting)?.iter().for_each(|member| self.add_member(name, at, member));
+        } else if setting.input.peek(Token![=]) {
+            let written: Expr = setting.value()?.parse()?;
+            self.given.push((name.into(), value(&written), [at, written.span()]));
+        } else {
+            self.given.push((name.into(), quote!(Flag(true)), [at; 2]));
         }
-        if !setting.input.peek(Token![=]) {
-            self.given.push((name.into(), quote!(Flag(true)), setting.path.span()));
-            return Ok(());
-        }
-        let written: Expr = setting.value()?.parse()?;
-        self.given.push((name.into(), value(&written), written.span()));
         Ok(())
     }
 
-    fn add_member(&mut self, name: &str, member: &LitStr) {
-        self.given.push((name.into(), quote!(Member(#member)), member.span()));
+    fn add_member(&mut self, name: &str, at: Span, member: &LitStr) {
+        self.given.push((name.into(), quote!(Member(#member)), [at, member.span()]));
     }
 
     /// `is_late` says that it names more than the URL.
     pub(crate) fn add_tag(&mut self, template: LitStr, is_late: bool) {
-        if is_late { self.late.push(template) } else { self.add_member("tags", &template) }
+        if is_late {
+            self.late.push(template)
+        } else {
+            self.add_member("tags", template.span(), &template)
+        }
     }
 
     /// An expression for the policy of a `Subject`.
@@ -58,7 +61,10 @@ impl Settings {
         let subject = Ident::new(subject, Span::call_site());
         let given =
             self.given.iter().map(|(name, value, _)| quote!((#name, #library::Value::#value)));
-        let spans = self.given.iter().map(|(.., span)| *span).chain([Span::call_site()]);
+        let values = self.given.iter().enumerate().map(|(index, (.., [_, span]))| {
+            refuse(&quote!(#library::value_fault(__GIVEN[#index])), *span)
+        });
+        let spans = self.given.iter().map(|(.., [span, _])| *span).chain([Span::call_site()]);
         let checks = spans.enumerate().map(|(index, span)| {
             refuse(&quote!(#library::fault(__GIVEN, #index, #library::Subject::#subject)), span)
         });
@@ -66,7 +72,7 @@ impl Settings {
         quote!({
             #[allow(clippy::unnecessary_cast, trivial_numeric_casts)]
             const __GIVEN: &[#library::Given<'static>] = &[#(#given),*];
-            #(#checks)*
+            #(#values)* #(#checks)*
             let policy = #library::policy(__GIVEN, #library::Subject::#subject);
             ::cache_layer::__private::holes::with_templates(policy, &[#(#late),*])
         })

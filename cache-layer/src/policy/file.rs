@@ -103,7 +103,7 @@ impl TryFrom<String> for Name {
 
     fn try_from(name: String) -> Result<Self, String> {
         match Setting::named(&name) {
-            None if name != "exclude" => Err(format!("`{name}` is an {}", settings::UNKNOWN)),
+            None if name != "exclude" => Err(format!("`{name}`: {}", settings::UNKNOWN)),
             setting => Ok(Self(setting)),
         }
     }

@@ -90,66 +90,66 @@ macro_rules! table {
     };
 }
 
-macro_rules! is {
+macro_rules! must_be {
     (flag) => {
-        "is true or false"
+        "must be true or false"
     };
     (duration) => {
-        "is a duration with its unit, in quotes, such as \"30s\" or \"5m\""
+        "must be a duration with its unit, in quotes, such as \"30s\" or \"5m\""
     };
     (text) => {
-        "is a text in quotes"
+        "must be a text in quotes"
     };
     (list) => {
-        "is a list of texts"
+        "must be a list of texts"
     };
     (headers) => {
-        "is a list of names of headers"
+        "must be a list of names of headers"
     };
 }
 
 table! {
     any {
-        ttl: Kind::Ttl, is!(duration);
-        pinned: Kind::Start(Policy::pinned), is!(flag);
-        stale: Kind::Span(Policy::stale_while_revalidate), is!(duration);
-        stale_if_error: Kind::Span(Policy::stale_if_error), is!(duration);
-        soft_timeout: Kind::Span(Policy::soft_timeout), is!(duration);
-        negative_ttl: Kind::Span(Policy::negative_ttl), is!(duration);
-        refresh_ahead: Kind::Lead, "is \"auto\", or a duration such as \"5s\"";
-        tags: Kind::Tags, is!(list);
-        bubbling: Kind::Switch(Policy::bubbling), is!(flag);
-        check_purges: Kind::Flag(Policy::check_purges), is!(flag);
-        name: Kind::Text(Policy::name), is!(text);
-        origin_limit: Kind::Count(origin_limit, 1.0, f64::MAX), "is a whole number, and at least 1";
-        breaker: Kind::Switch(Policy::breaker), is!(flag);
+        ttl: Kind::Ttl, must_be!(duration);
+        pinned: Kind::Start(Policy::pinned), must_be!(flag);
+        stale: Kind::Span(Policy::stale_while_revalidate), must_be!(duration);
+        stale_if_error: Kind::Span(Policy::stale_if_error), must_be!(duration);
+        soft_timeout: Kind::Span(Policy::soft_timeout), must_be!(duration);
+        negative_ttl: Kind::Span(Policy::negative_ttl), must_be!(duration);
+        refresh_ahead: Kind::Lead, "must be \"auto\", or a duration such as \"5s\"";
+        tags: Kind::Tags, must_be!(list);
+        bubbling: Kind::Switch(Policy::bubbling), must_be!(flag);
+        check_purges: Kind::Flag(Policy::check_purges), must_be!(flag);
+        name: Kind::Text(Policy::name), must_be!(text);
+        origin_limit: Kind::Count(origin_limit, 1.0, f64::MAX), "must be a whole number, at least 1";
+        breaker: Kind::Switch(Policy::breaker), must_be!(flag);
         breaker_window: Kind::Count(Policy::breaker_window, 2.0, 10_000.0), "must be from 2 to 10,000";
         breaker_cooldown: Kind::Wait(Policy::breaker_cooldown), "must be above zero, with its unit, as in \"5s\"";
-        single_flight: Kind::Switch(Policy::single_flight), is!(flag);
-        early_refresh: Kind::Switch(Policy::early_refresh), is!(flag);
-        jitter: Kind::Switch(Policy::jitter), is!(flag);
-        mode: Kind::Mode, "is \"off\", \"shadow\" or \"on\"";
-        verify: Kind::Share, "is a share of the hits, from 0 to 1";
-        compare_ignoring: Kind::Texts(Policy::compare_ignoring), is!(list);
+        single_flight: Kind::Switch(Policy::single_flight), must_be!(flag);
+        early_refresh: Kind::Switch(Policy::early_refresh), must_be!(flag);
+        jitter: Kind::Switch(Policy::jitter), must_be!(flag);
+        mode: Kind::Mode, "must be \"off\", \"shadow\" or \"on\"";
+        verify: Kind::Share, "must be a share of the hits, from 0 to 1";
+        compare_ignoring: Kind::Texts(Policy::compare_ignoring), must_be!(list);
     }
     routes {
-        http: Kind::Start(Policy::http), is!(flag);
-        public: Kind::Flag(Policy::public), is!(flag);
-        client_cache: Kind::Flag(Policy::client_cache), is!(flag);
-        key_headers: Kind::Headers(Policy::key_header), is!(headers);
-        key_cookies: Kind::Texts(Policy::key_cookie), is!(list);
-        sort_query: Kind::Flag(Policy::sort_query), is!(flag);
-        ignore_query: Kind::Texts(Policy::ignore_query), is!(list);
-        ignore_host: Kind::Flag(Policy::ignore_host), is!(flag);
-        scope: Kind::Text(Policy::scope), is!(text);
-        cache_post: Kind::Flag(Policy::cache_post), is!(flag);
-        sort_json: Kind::Flag(Policy::sort_json), is!(flag);
-        max_request_body: Kind::Count(Policy::max_request_body, 0.0, f64::MAX), "is a number of bytes";
-        advertise: Kind::Flag(Policy::advertise), is!(flag);
-        send_surrogate_key: Kind::Flag(Policy::send_surrogate_key), is!(flag);
-        send_cache_tag: Kind::Flag(Policy::send_cache_tag), is!(flag);
-        request_directives: Kind::Flag(Policy::request_directives), is!(flag);
-        targeted_fields: Kind::Headers(Policy::targeted_field), is!(headers);
+        http: Kind::Start(Policy::http), must_be!(flag);
+        public: Kind::Flag(Policy::public), must_be!(flag);
+        client_cache: Kind::Flag(Policy::client_cache), must_be!(flag);
+        key_headers: Kind::Headers(Policy::key_header), must_be!(headers);
+        key_cookies: Kind::Texts(Policy::key_cookie), must_be!(list);
+        sort_query: Kind::Flag(Policy::sort_query), must_be!(flag);
+        ignore_query: Kind::Texts(Policy::ignore_query), must_be!(list);
+        ignore_host: Kind::Flag(Policy::ignore_host), must_be!(flag);
+        scope: Kind::Text(Policy::scope), must_be!(text);
+        cache_post: Kind::Flag(Policy::cache_post), must_be!(flag);
+        sort_json: Kind::Flag(Policy::sort_json), must_be!(flag);
+        max_request_body: Kind::Count(Policy::max_request_body, 0.0, f64::MAX), "must be a number of bytes";
+        advertise: Kind::Flag(Policy::advertise), must_be!(flag);
+        send_surrogate_key: Kind::Flag(Policy::send_surrogate_key), must_be!(flag);
+        send_cache_tag: Kind::Flag(Policy::send_cache_tag), must_be!(flag);
+        request_directives: Kind::Flag(Policy::request_directives), must_be!(flag);
+        targeted_fields: Kind::Headers(Policy::targeted_field), must_be!(headers);
     }
 }
 
@@ -224,7 +224,12 @@ impl Setting {
     }
 }
 
-/// What is wrong with the setting at `index`, alone or beside the others. An index past the end asks
+/// What is wrong with a known setting's value, if anything.
+pub const fn value_fault((name, value): Given<'_>) -> Option<&'static str> {
+    if let Some(setting) = Setting::named(name) { setting.fault(value) } else { None }
+}
+
+/// Why the setting at `index` cannot be given, alone or beside the others. An index past the end asks
 /// what is missing.
 pub const fn fault(all: &[Given<'_>], index: usize, subject: Subject) -> Option<&'static str> {
     if index >= all.len() {
@@ -233,8 +238,6 @@ pub const fn fault(all: &[Given<'_>], index: usize, subject: Subject) -> Option<
     let (name, value) = all[index];
     let Some(setting) = Setting::named(name) else { return Some(UNKNOWN) };
     if let (Subject::Function, Some(fault)) = (subject, setting.not_for_functions) {
-        return Some(fault);
-    } else if let Some(fault) = setting.fault(value) {
         return Some(fault);
     } else if matches!(value, Value::Flag(false)) {
         return None;
@@ -271,7 +274,7 @@ pub fn policy(all: &[Given<'_>], subject: Subject) -> Policy {
 
 /// The check of a builder's method. The error names the setting.
 pub(crate) fn check(name: &str, value: Value<&str>) -> Result<(), &'static str> {
-    Setting::named(name).map_or(Some(UNKNOWN), |setting| setting.fault(value)).map_or(Ok(()), Err)
+    value_fault((name, value)).map_or(Ok(()), Err)
 }
 
 #[track_caller]

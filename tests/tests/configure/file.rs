@@ -39,20 +39,24 @@ async fn files_read_alike_however_they_were_saved() {
 fn a_fault_is_told_with_its_line_and_cause() {
     let many = format!("['{}']\nttl = '1s'", "/{a}".repeat(30));
     let cases = [
-        ("['/b']\nttl = '1s'\nstail = '5m'", 5, "unknown field `stail`, expected one of `ttl`"),
-        ("['/b']\nttl = '30 parsecs'", 4, r#""30 parsecs" is not a duration: unknown time unit"#),
-        ("['/b']\nttl = '30'", 4, "time unit needed"),
-        ("['/b']\nttl = '-5s'", 4, "is not a duration"),
+        ("['/b']\nttl = '1s'\nstail = '5m'", 5, "`stail`: unknown setting, expected one of `ttl`"),
+        ("['/b']\nttl = '30 parsecs'", 4, r#""30 parsecs" is refused: `ttl` must be a duration"#),
+        ("['/b']\nttl = '30'", 4, "with its unit"),
+        ("['/b']\nttl = '-5s'", 4, "must be a duration"),
         ("['/b']\nttl = '5M'", 4, "write `m` for minutes"),
-        ("['/b']\nttl = 30", 4, r#"expected a duration with its unit, such as "30s""#),
+        ("['/b']\nttl = 30", 4, r#"a duration with its unit, in quotes, such as "30s""#),
         ("['/b']\nttl = 30s", 4, "quoted"),
         ("['/b']\nttl = '1s'\ntags = [\n'a',\n'b:{id',\n]", 7, "a `{` is never closed"),
-        ("['/b']\nttl = '1s'\ntags = 'a'", 5, "expected a sequence"),
-        ("['/b']\nttl = '1s'\nkey_headers = ['x y']", 5, r#""x y" is not the name of a header"#),
-        ("['/b']\nttl = '1s'\norigin_limit = 0", 5, "nonzero"),
-        ("['/b']\nttl = '1s'\nbreaker_window = 1", 3, "from 2 to 10,000"),
-        ("['/b']\nttl = '1s'\nbreaker_cooldown = '0s'", 3, "above zero"),
-        ("['/b']\nttl = '1s'\npublic = 'yes'", 5, "expected a boolean"),
+        ("['/b']\nttl = '1s'\ntags = 'a'", 5, "must be a list"),
+        (
+            "['/b']\nttl = '1s'\nkey_headers = ['x y']",
+            5,
+            r#""x y" is refused: `key_headers` must be a list of names"#,
+        ),
+        ("['/b']\nttl = '1s'\norigin_limit = 0", 5, "at least 1"),
+        ("['/b']\nttl = '1s'\nbreaker_window = 1", 5, "from 2 to 10,000"),
+        ("['/b']\nttl = '1s'\nbreaker_cooldown = '0s'", 5, "above zero"),
+        ("['/b']\nttl = '1s'\npublic = 'yes'", 5, "must be true or false"),
         ("['/b']\nstale = '1s'", 3, "exactly one of `ttl`, `http` and `pinned`"),
         ("['/b']\nttl = '1s'\nhttp = true", 3, "exactly one of"),
         (
@@ -130,7 +134,7 @@ async fn a_policy_reads_from_any_format_and_serves_for_values() {
     assert_eq!(load(4).await.unwrap(), 4);
 
     for (text, cause) in [
-        (r#"{"ttl": "30s", "colour": "red"}"#, "unknown field `colour`"),
+        (r#"{"ttl": "30s", "colour": "red"}"#, "`colour`: unknown setting"),
         (r#"{"ttl": "30s", "exclude": true}"#, "only in a table of routes"),
         (r#"{"ttl": "30s", "tags": ["{}"]}"#, "needs the name"),
         (r#"{"ttl": "30s", "client_cache": true, "refresh_ahead": "1s"}"#, "cannot refresh ahead"),

@@ -245,7 +245,7 @@ async fn spellings_of_a_name_share_a_tag_in_every_kind_of_template() {
         App::new(|_| routing::get(by_value)),
         App::new(|cache| routing::get(async || ()).layer(cache.layer(policy))),
     ] {
-        assert_eq!(app.tags_of("/it/%C3%89mile", "user:émile user:Émile").await, "user:émile");
+        assert_eq!(app.tags_of("/it/%C3%89mile", "user:émile user:emile").await, "user:émile");
     }
 }
 

@@ -83,5 +83,5 @@ async fn another_nodes_value_of_another_type_is_reported() {
     let (fleet, policy) = (Fleet::on(&redis.url()).await, Policy::ttl(HOUR));
     fleet.nodes[0].cache.set("k", &policy, 5).await;
     assert_eq!(fleet.nodes[1].cache.get::<[bool; 3]>("k", &policy).await, None);
-    assert_eq!(logs.count(r#"wanted="[bool; 3]""#), 1);
+    assert_eq!(logs.count(r#"type="[bool; 3]""#), 1);
 }

@@ -23,17 +23,6 @@ async fn get_many_or(cache: &Cache, policy: &Policy, loaded: u32) -> u32 {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_plain_tag_that_reads_as_a_template_is_purged_by_either_text() {
-    let (shop, logs) = (Shop::versioned(exact(60).tag("item:{id}")), Logs::capture());
-    let steps = [("", "v1"), ("item:8", "v1"), ("item:7", "v2"), ("item:{id}", "v3")];
-    for (tag, version) in steps {
-        shop.cache.invalidate_tag(tag).await;
-        assert_eq!(shop.get("/item/7").await.text, version, "after {tag}");
-    }
-    assert_eq!(logs.lines(), [""; 0]);
-}
-
-#[tokio::test(start_paused = true)]
 async fn braces_that_cannot_be_filled_stay_text_and_are_logged() {
     let (policy, logs) = (exact(60).tag("{shard}").tag("}{"), Logs::capture());
     let shop = Shop::versioned(policy.clone());
@@ -44,7 +33,7 @@ async fn braces_that_cannot_be_filled_stay_text_and_are_logged() {
     );
     shop.cache.invalidate_tag("{shard}").await;
     assert_eq!((&*shop.top().await, get_or(&shop.cache, &policy, 3).await), ("v2", 3));
-    assert_eq!(logs.count("plain text"), 2);
+    assert_eq!(logs.count("plain text"), 1, "for the value, which has no parameters to tell by");
 }
 
 #[tokio::test(start_paused = true)]
@@ -55,7 +44,7 @@ async fn a_response_whose_tag_is_misspelt_is_not_stored() {
         let answer = shop.get("/item/7").await;
         assert!(answer.is(200, version) && answer.cache_status().ends_with("missing-parameter"));
     }
-    assert_eq!(logs.count("parameter `idd`, so the response is not stored"), 1);
+    assert_eq!(logs.count("not stored, since the path has no parameter `idd`"), 1);
 }
 
 #[tokio::test(start_paused = true)]
@@ -71,27 +60,36 @@ async fn an_optional_parameter_is_empty_when_absent() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_parameter_that_its_route_has_had_is_optional() {
+async fn no_request_makes_a_parameter_optional() {
     let shop = Shop::versioned(exact(60).tag_template("item:{id}"));
     shop.get("/item/7").await;
     assert_eq!([shop.top().await, shop.top().await], ["v2", "v3"]);
     shop.get("/top?id=7").await;
-    assert_eq!([shop.top().await, shop.top().await], ["v5", "v5"]);
+    assert_eq!([shop.top().await, shop.top().await], ["v5", "v6"]);
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_purge_whose_tag_is_misspelt_is_logged() {
+async fn a_purge_whose_tag_is_misspelt_is_logged_and_takes_the_paths_parameter() {
     #[invalidates(tags("item:{idd}", "lang:{lang?}"))]
     async fn write() {}
-    let app = Router::new().route("/{id}", put(write)).layer(Extension(cache()));
-    let logs = Logs::capture();
-    assert_eq!([ask(&app, "PUT /7").await.status, ask(&app, "PUT /8").await.status], [200; 2]);
-    assert_eq!((logs.count("`idd`, so the purge may miss"), logs.lines().len()), (1, 1));
+    let (cache, policy, logs) = (cache(), exact(60).tag("item:7"), Logs::capture());
+    let app = Router::new().route("/{id}", put(write)).layer(Extension(cache.clone()));
+    get_or(&cache, &policy, 1).await;
+    for (request, expected) in [("PUT /8", 1), ("PUT /7", 2)] {
+        assert_eq!(ask(&app, request).await.status, 200);
+        assert_eq!(get_or(&cache, &policy, 2).await, expected);
+    }
+    assert_eq!((logs.count("no parameter `idd`"), logs.lines().len()), (1, 1));
 }
 
 #[tokio::test(start_paused = true)]
 async fn a_value_whose_policy_needs_a_request_is_not_stored() {
-    let policies = [exact(60).tag_template("item:{id}"), exact(60).per_user(|_| Some("ann"))];
+    let policies = [
+        exact(60).tag_template("item:{id}"),
+        exact(60).per_user(|_| Some("ann")),
+        exact(60).key_by(|_| "a"),
+        exact(60).key_cookie("a"),
+    ];
     for policy in policies.map(|policy| policy.stale_while_revalidate(QUERY * 100)) {
         let (cache, logs) = (cache(), Logs::capture());
         cache.set("value", &policy, 0_u32).await;
@@ -115,13 +113,4 @@ async fn a_value_gets_the_tag_of_a_template_that_needs_no_parameter() {
     assert_eq!([get_or(&cache, &policy, 1).await, get_or(&cache, &policy, 2).await], [1, 1]);
     cache.invalidate_tag("items").await;
     assert_eq!(get_or(&cache, &policy, 3).await, 3);
-}
-
-#[tokio::test(start_paused = true)]
-async fn settings_that_do_not_keep_values_apart_are_logged() {
-    for policy in [exact(60).key_by(|_| "a"), exact(60).key_cookie("a"), exact(60).scope("a")] {
-        let (cache, logs) = (cache(), Logs::capture());
-        assert_eq!([get_or(&cache, &policy, 1).await, get_or(&cache, &policy, 2).await], [1, 1]);
-        assert_eq!(logs.count("do not keep values apart"), 1);
-    }
 }

@@ -225,9 +225,9 @@ super::cases! {
     }
 
     tags_take_decoded_path_and_query_parameters:
-    #[cached(ttl = "30s", tags("items", "item:{id}", "lang:{lang}"))],
-    thirty_seconds().tag("items").tag_template("item:{id}").tag_template("lang:{lang}"),
-    "ttl = '30s'\ntags = ['items', 'item:{id}', 'lang:{lang}']",
+    #[cached(ttl = "30s", tags("items", "item:{id}", "lang:{lang?}"))],
+    thirty_seconds().tag("items").tag_template("item:{id}").tag_template("lang:{lang?}"),
+    "ttl = '30s'\ntags = ['items', 'item:{id}', 'lang:{lang?}']",
     |site| {
         let uris = ["/items/caf%C3%A9+?id=2", "/items/2?lang=de+CH"];
         let mut bodies = Vec::new();

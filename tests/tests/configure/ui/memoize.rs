@@ -40,12 +40,12 @@ pub async fn no_field(cache: &Cache) -> Option<(u8,)> {
 //                         ^^^^^^^^^^ a `{` is never closed
 pub async fn unclosed(_: &Cache) {}
 
-#[memoize(ttl = "1h", tags("user:{id()}"))]
-//                         ^^^^^^^^^^^^^ write a name and its fields
-pub async fn call(_: &Cache) {}
+#[memoize(ttl = "1h", tags("user:{_a.b()}"))]
+//                         ^^^^^^^^^^^^^^^ write a name and its fields
+pub async fn call(_: &Cache, _a: u8) {}
 
 #[memoize(ttl = "1h")]
-pub async fn other_error(cache: &Cache) -> Result<u8, std::fmt::Error> {
+pub async fn other_error(cache: &Cache) -> Result<u8, std::thread::Builder> {
 //                                         ^^^^^^ implement `From<cache_layer::LoadError>`
     Ok(1)
 }

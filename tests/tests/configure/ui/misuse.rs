@@ -3,7 +3,7 @@ use axum::{Router, routing::get};
 use cache_layer::{cached, invalidates};
 
   #[cached(public)]
-//^^^^^^^^^^^^^^^^^ exactly one of `ttl = "30s"`, `http` and `pinned`
+//^^^^^^^^^^^^^^^^^ exactly one of `ttl`, `http` and `pinned`
 pub async fn no_lifetime() {}
 
 // The route adds no error of its own.

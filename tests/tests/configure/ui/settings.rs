@@ -1,11 +1,11 @@
 use cache_layer::{cached, invalidates};
 
 #[cached(ttl = "30 parsecs")]
-//             ^^^^^^^^^^^^ "30 parsecs" is not a duration: unknown time unit
+//             ^^^^^^^^^^^^ `ttl` must be a duration with its unit
 pub async fn unit() {}
 
 #[cached(ttl = "30s", stale = "300")]
-//                            ^^^^^ time unit needed
+//                            ^^^^^ `stale` must be a duration with its unit
 pub async fn no_unit() {}
 
 #[cached(ttl = "5M")]
@@ -13,23 +13,23 @@ pub async fn no_unit() {}
 pub async fn months() {}
 
 #[cached(ttl = 30)]
-//             ^^ expected a string, as in `ttl = "30s"`
+//             ^^ in quotes, such as "30s"
 pub async fn number() {}
 
 #[cached(ttl = 30s)]
-//             ^^^ expected a string
+//             ^^^ in quotes
 pub async fn unquoted() {}
 
 #[cached(ttl)]
-//       ^^^ expected a string
+//       ^^^ in quotes
 pub async fn no_value() {}
 
 #[cached(ttl = "30s", refresh_ahead = "soon")]
-//                                    ^^^^^^ is not a duration
+//                                    ^^^^^^ must be "auto", or a duration
 pub async fn lead() {}
 
 #[cached(ttl = "30s", stail = "5m")]
-//                    ^^^^^ unknown setting `stail`, expected one of `ttl`
+//                    ^^^^^ unknown setting, expected one of `ttl`
 pub async fn unknown() {}
 
 #[cached(ttl = "30s", ttl = "5m")]
@@ -53,7 +53,7 @@ pub async fn unopened() {}
 pub async fn no_list() {}
 
 #[cached(ttl = "30s", key_headers("x tenant"))]
-//                                ^^^^^^^^^^ is not the name of a header
+//                                ^^^^^^^^^^ names of headers
 pub async fn header() {}
 
 #[cached(ttl = "30s", origin_limit = 0)]
@@ -61,7 +61,7 @@ pub async fn header() {}
 pub async fn limit() {}
 
 #[cached(ttl = "30s", public = "yes")]
-//                             ^^^^^ expected boolean
+//                             ^^^^^ must be true or false
 pub async fn flag() {}
 
 #[cached(ttl = "30s", public, client_cache)]

@@ -25,8 +25,9 @@ async fn assert_opens(builder: CacheBuilder) -> Site {
 }
 
 async fn assert_is_switched_off(site: &Site) {
-    let is_off = async || site.page("/switched/1").await.1.contains("off");
+    let is_off = async || !site.page("/switched/1").await.1;
     eventually("the stored switch holds", is_off).await;
+    assert!(site.page("/items/1").await.1);
 }
 
 #[tokio::test]

@@ -41,13 +41,13 @@ impl Site {
         Self { cache, router, edition }
     }
 
-    /// The edition of the page, and its `Cache-Status`.
-    pub async fn page(&self, path: &str) -> (String, String) {
+    /// The edition of the page, and whether the cache took part.
+    pub async fn page(&self, path: &str) -> (String, bool) {
         let request = http::Request::get(path).header("host", "shop.example").body(Body::empty());
         let (head, body) =
             self.router.clone().oneshot(request.unwrap()).await.unwrap().into_parts();
         let body = String::from_utf8(to_bytes(body, usize::MAX).await.unwrap().into()).unwrap();
-        (body.trim().into(), head.headers["cache-status"].to_str().unwrap().into())
+        (body.trim().into(), head.headers.contains_key("cache-status"))
     }
 
     /// The editions of a page, a compressed page and a value, and then of a page and a value that the
