@@ -14,14 +14,17 @@ pub(crate) fn witness(key: &TokenStream, value: &TokenStream, span: Span) -> Tok
     })
 }
 
-/// The same for a `#[key]` argument, which needs one only if it is a whole `Extension`.
+/// The same for a `#[key]` argument, which needs one only if its part is the whole of it.
 pub(crate) fn witness_of_part(key: &TokenStream, value: &TokenStream, span: Span) -> TokenStream {
     let library = quote!(::cache_layer::__private);
     let whole = syn::Ident::new("whole", Span::mixed_site());
-    let witness = witness(key, &quote!(#whole), span);
+    let [inner, own] = [&quote!(#whole), value].map(|value| witness(key, value, span));
     quote!({
         #[allow(unused_imports)]
         use #library::{Opaque as _, Whole as _};
-        if let ::core::option::Option::Some(#whole) = (&&#library::key::Part(#value)).whole() #witness
+        if let ::core::option::Option::Some(#whole) = (&&#library::key::Part(#value)).whole() #inner
+        else if #key.needs_witness_of(#value) {
+            #[allow(deprecated)] #own
+        }
     })
 }

@@ -48,7 +48,7 @@ impl Invalidate {
 
     /// Purges without being awaited, from code that is not async and from any thread.
     ///
-    /// It has taken effect on this node when this returns. It goes to the second tier in the
+    /// It has taken effect on this node when this returns. It goes to the backend in the
     /// background, or at [shutdown](Cache::shutdown).
     ///
     /// ```
@@ -99,7 +99,7 @@ impl Cache {
         self.invalidate_tags([tag])
     }
 
-    /// Purges every entry with any of these tags, in one call to the second tier.
+    /// Purges every entry with any of these tags, in one call to the backend.
     pub fn invalidate_tags(&self, tags: impl IntoIterator<Item: AsRef<str>>) -> Invalidate {
         let (mut hashes, mut is_new) = (Vec::new(), foldhash::HashSet::default());
         for tag in tags {

@@ -15,10 +15,11 @@ pub(crate) const NONE: &[u8] = b"N";
 
 type Result<T = ()> = std::result::Result<T, serde::de::value::Error>;
 
-/// Appends the value.
+/// Appends the value, and says how much of it that shows.
 #[inline]
-pub(crate) fn write<T: Serialize + ?Sized>(value: &T, out: &mut Bytes) -> Result {
-    Exact::new(out).value(value)
+pub(super) fn write<T: Serialize + ?Sized>(value: &T, out: &mut Bytes) -> Result<Shown> {
+    let mut exact = Exact::new(out);
+    exact.value(value).map(|()| exact.shown)
 }
 
 /// How much of a value its serialized form shows, as far as the sizes of its types can tell.
@@ -33,9 +34,7 @@ pub(super) enum Shown {
 }
 
 pub(super) fn shown<T: Serialize + ?Sized>(value: &T) -> Shown {
-    let mut out = Bytes::new();
-    let mut exact = Exact::new(&mut out);
-    exact.value(value).map_or(Shown::Unknown, |()| exact.shown)
+    write(value, &mut Bytes::new()).unwrap_or(Shown::Unknown)
 }
 
 /// Each value begins with a letter for its kind, and one with members ends with a full stop.

@@ -29,6 +29,8 @@ pub struct Key {
     bytes: exact::Bytes,
     /// Copies of those that have only the third witness.
     twins: Vec<Box<dyn Twin>>,
+    /// The type that was added last, if what it serializes to may not show all of it.
+    in_doubt: Option<&'static str>,
     /// The type of an argument that cannot be a key, and why.
     fault: Option<(&'static str, &'static str)>,
 }
@@ -38,10 +40,17 @@ impl Key {
     #[inline]
     pub fn add<T: Keyed + ?Sized>(&mut self, argument: &T) -> bool {
         let start = self.bytes.len();
-        if exact::write(argument, &mut self.bytes).is_err() {
-            self.fault = Some((type_name::<T>(), "it cannot be serialized"));
+        match exact::write(argument, &mut self.bytes) {
+            Ok(shown) => self.in_doubt = (shown != Shown::All).then(type_name::<T>),
+            Err(_) => self.fault = Some((type_name::<T>(), "it cannot be serialized")),
         }
         self.bytes[start..] == *exact::NONE
+    }
+
+    /// Whether the part that was added last is the whole `argument`, and may have left some of it out.
+    #[inline]
+    pub fn needs_witness_of<T: ?Sized>(&self, _argument: &T) -> bool {
+        self.in_doubt.is_some_and(|part| type_name::<T>().contains(&part.replace('&', "")))
     }
 
     #[inline]

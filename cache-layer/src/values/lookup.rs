@@ -96,7 +96,7 @@ impl Cache {
         Ok(value)
     }
 
-    /// The value under the key, in memory or in the second tier.
+    /// The value under the key, in memory or in the backend.
     #[inline]
     pub(super) async fn stored<T: Shareable>(
         &self,
@@ -242,7 +242,7 @@ impl Cache {
         waiting.await
     }
 
-    /// The value that `lookup` found, or else the second tier's.
+    /// The value that `lookup` found, or else the backend's.
     async fn or_stored<T: Shareable>(
         &self,
         lookup: ValueLookup<T>,

@@ -72,7 +72,7 @@ impl Cache {
         self.value(|| codec::key(key.as_ref()), policy, Vec::new, loader).await
     }
 
-    /// The value under `key`, from memory or the second tier, or `None`. It never loads, and does not
+    /// The value under `key`, from memory or the backend, or `None`. It never loads, and does not
     /// wait for a load that is running.
     ///
     /// A value within its [stale window](Policy::stale_while_revalidate) is returned, and not refreshed.
@@ -99,7 +99,7 @@ impl Cache {
     /// that overlap on one key, one stays: on one node, the latest.
     ///
     /// If it is dropped once polled, the old value still goes, and the new one never outlives a later
-    /// purge. To that end, a cache with a second tier may leave the key to the next load.
+    /// purge. To that end, a cache with a backend may leave the key to the next load.
     ///
     /// It waits for a `set` on another node for two Redis deadlines at most, and one lease in all.
     pub async fn set<T>(&self, key: impl AsRef<str>, policy: &Policy, value: T) -> Reach

@@ -13,7 +13,8 @@ use serde::{Deserialize, Serialize};
 use crate::client::{cache, get_with, seconds};
 use crate::origin::{Origin, page};
 
-/// Checks that a skipped id keeps two accounts apart, as an argument and as an extension.
+/// Checks that a skipped id keeps two accounts apart, as an argument, as its own key part and as an
+/// extension.
 macro_rules! accounts_stay_apart {
     ($test:ident, $($derive:ident),*) => {
         #[tokio::test(start_paused = true)]
@@ -28,6 +29,15 @@ macro_rules! accounts_stay_apart {
             async fn inbox(cache: &Cache, #[unkeyed] db: &Origin, account: &Account) -> (u32, usize) {
                 (account.id, db.call().await)
             }
+            impl cache_layer::KeyPart for Account {
+                fn key_part(&self) -> impl Serialize {
+                    self
+                }
+            }
+            #[memoize(ttl = "1h")]
+            async fn marked(cache: &Cache, #[key] account: Option<Account>) -> Option<u32> {
+                account.map(|it| it.id)
+            }
             #[cached(ttl = "1h")]
             async fn me(#[key] account: Extension<Account>, State(db): State<Origin>) -> String {
                 format!("{} {}", account.id, db.call().await)
@@ -37,6 +47,7 @@ macro_rules! accounts_stay_apart {
             for (id, load) in [(0, 1), (1, 2), (2, 3), (0, 1), (1, 2), (2, 3)] {
                 let account = Account { id, name: "Sam".into() };
                 assert_eq!(inbox(&cache, &db, &account).await, (id, load));
+                assert_eq!(marked(&cache, Some(account.clone())).await, Some(id));
                 let app = app.clone().layer((Extension(cache.clone()), Extension(account)));
                 assert_eq!(get_with(&app, "/", &[]).await.body, format!("{id} {load}"));
             }

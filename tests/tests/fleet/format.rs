@@ -89,15 +89,8 @@ async fn an_entry_without_its_urls_normal_tag_is_served_and_still_purged() {
     }
 }
 
-/// Without the checksum, and the load's duration at `DURATION`, which vary from run to run.
-fn steady(data: &[u8]) -> String {
-    const DURATION: usize = 15;
-    let length = data[DURATION..].iter().position(|byte| byte & 0x80 == 0).unwrap() + 1;
-    [&data[..DURATION], &data[DURATION + length..data.len() - 8]]
-        .concat()
-        .escape_ascii()
-        .to_string()
-}
+/// The format's number and the lifetimes come before this. Entries have gained tags and marks after it.
+const HEAD: usize = 15;
 
 #[tokio::test]
 async fn what_is_written_today_is_format_1() {
@@ -112,10 +105,15 @@ async fn what_is_written_today_is_format_1() {
     let members: Vec<String> = redis.query(&["ZRANGE", LOG, "0", "-1"]);
     assert_eq!(members, ["epoch", "floor", PURGE_OF_TOP]);
     assert_eq!(redis.keys("*").len(), 3);
-    for (key, data) in [(RESPONSE_KEY, RESPONSE), (VALUE_KEY, VALUE)] {
+    let from = |data: &[u8], start: &[u8]| data.windows(start.len()).position(|it| it == start);
+    let response =
+        &RESPONSE[from(RESPONSE, b"\xc8\x01").unwrap()..from(RESPONSE, b"\x01v0").unwrap()];
+    let value = &VALUE[from(VALUE, b"\x81\xa5").unwrap()..VALUE.len() - 8];
+    for (key, data, content) in [(RESPONSE_KEY, RESPONSE, response), (VALUE_KEY, VALUE, value)] {
         let fields: HashMap<String, Vec<u8>> = redis.query(&["HGETALL", key]);
         assert_eq!((fields.len(), fields["id"].len(), &*fields["ttl"]), (3, 16, &b"7200000"[..]));
-        assert_eq!(steady(&fields["data"]), steady(data));
+        assert_eq!(fields["data"][..HEAD], data[..HEAD]);
+        assert!(fields["data"].windows(content.len()).any(|it| it == content), "{key}");
     }
 }
 

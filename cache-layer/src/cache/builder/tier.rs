@@ -1,4 +1,4 @@
-//! The settings of the second tier.
+//! The settings of the backend.
 
 #[cfg(feature = "disk")]
 use std::path::PathBuf;
@@ -191,7 +191,7 @@ fn check_login(location: &Location) -> Result<(), BuildError> {
     )
 }
 
-/// # The second tier
+/// # The backend
 impl CacheBuilder {
     /// Shares loads, entries and purges with every cache on the same Redis (6.2 or later) or Valkey.
     ///

@@ -84,7 +84,8 @@ covered! {
 pub trait KeyPart: Send + 'static {
     /// What tells this value from every other that should get another response. Requests share an
     /// entry when their parts serialize alike, and bypass the cache when serializing fails. Return
-    /// the ids themselves, since a field that serde skips does not count here.
+    /// the ids themselves. A field that serde skips counts only if you return `self`, and then the type
+    /// needs `Hash` or `PartialEq`.
     ///
     /// `None` says that nobody is signed in, so the response [may be public](crate::cached#optional-sign-in).
     fn key_part(&self) -> impl Serialize;
