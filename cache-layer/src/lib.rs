@@ -35,6 +35,7 @@
 //! | Cache a function or a value below the handler, as for signed-in users | [`#[memoize]`](memoize), [`Cache::get_or_load`] |
 //! | Purge | [`Cache::invalidate_tag`] |
 //! | Purge as rows change, whoever changes them | [`Cache::follow_postgres`] |
+//! | Do that with no tags at all | [`FollowerBuilder::track_queries`] |
 //! | Purge a CDN too | [`Policy::send_surrogate_key`], [`CacheBuilder::on_cdn_purge`] |
 //! | Size the memory and the guard, or join a fleet | [`CacheBuilder`] |
 //! | Start warm, and survive scans | [`Cache::warm_up`], [`Cache::known_ids`] |
@@ -78,6 +79,7 @@
 //! | `disk` | | A store that survives restarts, alone or in a fleet |
 //! | `lz4` | | Compression of large entries in Redis, in Memcached and on disk |
 //! | `postgres` | | Purges that follow PostgreSQL's log, with rustls |
+//! | `sqlx` | | Purges that need no tags, learnt from the queries of an sqlx 0.9 pool. It needs Unix |
 //! | `metrics` | | The stats, published through the `metrics` facade |
 //! | `admin` | | A router with a live page, lookups and purges |
 //! | `aide` | | Handlers under the attributes, in aide 0.15's `api_route` |
@@ -108,6 +110,8 @@ mod purge;
 mod simulation;
 mod stats;
 mod store;
+#[cfg(all(feature = "sqlx", unix))]
+mod tracking;
 mod values;
 #[cfg(feature = "axum")]
 mod warmup;
@@ -137,6 +141,8 @@ pub use crate::postgres::{FollowError, Follower, FollowerBuilder};
 #[cfg(feature = "postgres")]
 pub use crate::stats::FollowerStats;
 pub use crate::stats::{RouteStats, Stats};
+#[cfg(all(feature = "sqlx", unix))]
+pub use crate::tracking::{PoolBuilder, TrackedRoute, TrackedTable, outside_loads};
 pub use crate::values::{LoadError, LocalValues, in_current_load};
 #[cfg(feature = "axum")]
 pub use crate::warmup::{WarmUp, WarmUpBuilder};

@@ -14,6 +14,7 @@ mod certificates;
 mod cluster;
 mod logs;
 mod memcached;
+mod pgbouncer;
 mod port;
 mod postgres;
 mod process;
@@ -28,6 +29,7 @@ pub use self::browser::Browser;
 pub use self::cluster::{Cluster, SlotMove};
 pub use self::logs::Logs;
 pub use self::memcached::Memcached;
+pub use self::pgbouncer::PgBouncer;
 pub use self::port::Port;
 pub use self::postgres::Postgres;
 pub use self::redis::{Redis, RedisOptions};
@@ -68,6 +70,8 @@ mod manual {
     mod switching_on {}
     #[doc = include_str!("../../docs/recipes/testing.md")]
     mod testing {}
+    #[doc = include_str!("../../docs/recipes/tracking-queries.md")]
+    mod tracking_queries {}
     #[doc = include_str!("../../docs/recipes/values.md")]
     mod values {}
     #[doc = include_str!("../../docs/reference/disk.md")]

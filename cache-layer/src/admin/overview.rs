@@ -21,6 +21,8 @@ pub(super) struct Overview {
     savings: Vec<Saving>,
     advice: Vec<Advice>,
     modes: Modes,
+    #[cfg(all(feature = "sqlx", unix))]
+    tracked: Vec<crate::TrackedRoute>,
     actions: Vec<Action>,
 }
 
@@ -46,6 +48,8 @@ impl Overview {
             savings: stats.routes().iter().map(|route| Saving::of(cache, route)).collect(),
             advice: advice::give(cache, &stats),
             modes: Modes::of(cache, &stats),
+            #[cfg(all(feature = "sqlx", unix))]
+            tracked: cache.tracked(),
             actions: actions.clone(),
             stats,
         }

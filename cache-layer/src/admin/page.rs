@@ -26,6 +26,7 @@ pub(super) async fn serve() -> impl IntoResponse {
             include_str!("page/overview.js"),
             include_str!("page/commands.js"),
             include_str!("page/modes.js"),
+            include_str!("page/tracking.js"),
             include_str!("page/main.js"),
         ),
     );

@@ -25,6 +25,8 @@ pub(crate) struct Dependencies {
     pub(crate) is_opted_out: bool,
     /// It is a refresh, which gains nothing from values that expire before this moment.
     pub(crate) must_outlast: Option<Millis>,
+    /// Its policy makes tracked purges soft.
+    pub(crate) lags: bool,
     /// The name of the load's route.
     pub(crate) route: Option<Arc<str>>,
     /// What the store held under the load's key.
@@ -36,7 +38,7 @@ pub(crate) struct Dependencies {
     pub(crate) audits: Vec<Audit>,
 }
 
-type Audit = Arc<dyn Fn(&[Tag]) + Send + Sync>;
+pub(crate) type Audit = Arc<dyn Fn(&[Tag]) + Send + Sync>;
 
 impl Dependencies {
     pub(crate) fn tag(&mut self, tags: impl IntoIterator<Item = Tag>) {

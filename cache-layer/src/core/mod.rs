@@ -17,6 +17,8 @@ mod thread;
 mod time;
 
 pub(crate) use budget::{Budget, Reservation};
+#[cfg(all(feature = "sqlx", unix))]
+pub(crate) use dependencies::Audit;
 pub(crate) use dependencies::Dependencies;
 pub(crate) use entry::{Content, Entry, Value, VaryNames};
 pub(crate) use failure::{Failure, Shed};

@@ -20,8 +20,11 @@ pub(crate) struct Dependent(pub(super) Arc<ActiveCall>);
 /// Tells the code inside a load what it needs to know before it reads a value.
 pub(super) fn prepare(dependencies: &mut Dependencies, load: &Load, engine: &Engine) {
     dependencies.families = Some(engine.purge_log.families.clone());
-    dependencies.route = Some(load.route.name.clone());
-    dependencies.replaces = load.seen.as_ref().map(Arc::downgrade).unwrap_or_default();
+    if engine.limit.running.is_kept() {
+        dependencies.lags = load.rules.soft_tracking;
+        dependencies.route = Some(load.route.name.clone());
+        dependencies.replaces = load.seen.as_ref().map(Arc::downgrade).unwrap_or_default();
+    }
     if !load.rules.bubbling {
         dependencies.is_opted_out = true;
     } else if let Some(old) = load.seen.as_ref().filter(|it| load.is_refresh() && !it.is_due())

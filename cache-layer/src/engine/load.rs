@@ -16,6 +16,7 @@ pub(crate) struct Rules {
     pub(crate) early_refresh: bool,
     pub(crate) jitter: bool,
     pub(crate) bubbling: bool,
+    pub(crate) soft_tracking: bool,
     /// Its values cannot leave the process, so it takes no lease.
     pub(crate) is_local: bool,
     pub(crate) soft_timeout: Option<u32>,

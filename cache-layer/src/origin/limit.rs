@@ -9,6 +9,7 @@ use tokio::time::{sleep, timeout};
 
 use super::permits::{Grant, LimitConfig, Permits, Place, Rank, STALL, Usage};
 use super::round::{CallResult, Seconds};
+use super::running::Running;
 use crate::core::{Clock, Shed};
 
 #[derive(Clone, Copy, Debug)]
@@ -25,11 +26,14 @@ pub(crate) struct Limit {
     clock: Clock,
     queue: Queue,
     state: Mutex<State>,
+    /// Only a cache's shared limit, which every call knows, has any.
+    pub(crate) running: Running,
 }
 
 impl Limit {
     pub(crate) fn new(config: LimitConfig, queue: Queue, clock: Clock) -> Arc<Self> {
-        Arc::new(Self { clock, queue, state: Mutex::new(Permits::new(config)) })
+        let state = Mutex::new(Permits::new(config));
+        Arc::new(Self { clock, queue, state, running: Running::default() })
     }
 
     /// A limit of `permits` that queues as this one does.

@@ -8,7 +8,7 @@ mod limit;
 mod permits;
 mod reentry;
 mod round;
-#[allow(dead_code)]
+#[cfg_attr(not(all(feature = "sqlx", unix)), allow(dead_code))]
 mod running;
 mod spawned;
 
@@ -21,5 +21,7 @@ pub(crate) use self::limit::{Limit, Queue};
 pub(crate) use self::permits::{LimitConfig, Priority};
 pub(crate) use self::reentry::{ActiveCall, Interest, InterestGuard, Wanted};
 pub(crate) use self::round::CallResult;
-pub(crate) use self::running::OUTSIDE;
+pub(crate) use self::running::{OUTSIDE, Outside};
+#[cfg(all(feature = "sqlx", unix))]
+pub(crate) use self::running::{Running, RunningLoad};
 pub(crate) use self::spawned::{Spawners, StandIn};

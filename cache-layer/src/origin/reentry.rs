@@ -11,7 +11,7 @@ use parking_lot::{Mutex, MutexGuard};
 use tokio::sync::{Notify, SetOnce};
 
 use super::limit::Limit;
-use super::running::Running;
+use super::running::HasDependencies;
 use crate::core::{Dependencies, Key};
 
 /// A permit, own or borrowed. It is given back when its holder and its borrower have both ended.
@@ -20,9 +20,6 @@ pub(super) type Held = tokio::sync::Mutex<Option<Arc<dyn Send + Sync>>>;
 tokio::task_local! {
     static CURRENT: Arc<ActiveCall>;
 }
-
-/// The loads of every cache in this process.
-pub(crate) static RUNNING: Running<ActiveCall> = Running::new();
 
 /// A call to the origin, as the code inside it sees it.
 pub(crate) struct ActiveCall {
@@ -37,7 +34,7 @@ pub(crate) struct ActiveCall {
     pub(super) parent: Option<Arc<ActiveCall>>,
     pub(super) wanted: Arc<dyn Wanted>,
     pub(super) ceded: SetOnce<()>,
-    /// Its place in [`RUNNING`].
+    /// Its place among its cache's running loads, if those are listed.
     pub(crate) number: OnceLock<u64>,
 }
 
@@ -120,12 +117,15 @@ impl ActiveCall {
         self.wanted.interest().is_empty()
     }
 
-    /// A load is [running](RUNNING) for as long as the first work that it is given.
+    /// A load is running for as long as the first work that it is given.
     pub(crate) fn scope<F: Future>(self: Arc<Self>, work: F) -> impl Future<Output = F::Output> {
-        let begins = !self.keys.is_empty() && self.number.get().is_none();
-        let number = begins.then(|| RUNNING.add(&self)).flatten();
-        let listed = number.map(|number| {
-            scopeguard::guard(*self.number.get_or_init(|| number), |it| RUNNING.remove(it))
+        let is_listed = self.cache.running.is_kept() && !self.keys.is_empty();
+        let listed = (is_listed && self.number.get().is_none()).then(|| {
+            let outer = self.ancestors().filter(|call| call.is_in(&self.cache));
+            let inside = outer.filter_map(|call| call.number.get().copied()).collect();
+            let number = self.cache.running.add(self.clone(), inside);
+            let _ = self.number.set(number);
+            scopeguard::guard(self.cache.clone(), move |cache| cache.running.remove(number))
         });
         CURRENT.scope(self, work).inspect(|_| drop(listed))
     }
@@ -161,6 +161,12 @@ pub(crate) trait Wanted: Send + Sync {
 impl Wanted for Interest {
     fn interest(&self) -> &Interest {
         self
+    }
+}
+
+impl HasDependencies for ActiveCall {
+    fn lock_dependencies(&self) -> MutexGuard<'_, Dependencies> {
+        self.dependencies()
     }
 }
 

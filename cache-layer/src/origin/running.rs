@@ -5,7 +5,9 @@ use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::sync::{Arc, OnceLock};
 
-use parking_lot::Mutex;
+use parking_lot::{Mutex, MutexGuard};
+
+use crate::core::Dependencies;
 
 tokio::task_local! {
     /// Set around work that is known to be no load, and carried into the loads that it begins.
@@ -29,27 +31,41 @@ impl Clone for Outside {
     }
 }
 
-/// Loads by the order in which they began. It stays empty until somebody asks for it to be kept.
-pub(crate) struct Running<T> {
+/// A cache's loads, by the order in which they began. It stays empty until it is asked to be kept.
+#[derive(Default)]
+pub(crate) struct Running {
     is_kept: AtomicBool,
     next: AtomicU64,
-    loads: Mutex<BTreeMap<u64, Listed<T>>>,
+    loads: Mutex<BTreeMap<u64, Arc<RunningLoad>>>,
 }
 
-pub(crate) struct Listed<T> {
-    pub(crate) load: Arc<T>,
+pub(crate) struct RunningLoad {
+    pub(crate) number: u64,
+    /// The loads that it began in.
+    pub(crate) inside: Vec<u64>,
     /// The work that began it.
     pub(crate) begun_by: Option<Arc<()>>,
+    call: Arc<dyn HasDependencies>,
 }
 
-impl<T> Running<T> {
-    pub(super) const fn new() -> Self {
-        let loads = Mutex::new(BTreeMap::new());
-        Self { is_kept: AtomicBool::new(false), next: AtomicU64::new(0), loads }
-    }
+pub(super) trait HasDependencies: Send + Sync {
+    fn lock_dependencies(&self) -> MutexGuard<'_, Dependencies>;
+}
 
+impl RunningLoad {
+    pub(crate) fn dependencies(&self) -> MutexGuard<'_, Dependencies> {
+        self.call.lock_dependencies()
+    }
+}
+
+impl Running {
     pub(crate) fn keep(&self) {
         self.is_kept.store(true, Relaxed);
+    }
+
+    #[inline]
+    pub(crate) fn is_kept(&self) -> bool {
+        self.is_kept.load(Relaxed)
     }
 
     /// Loads that begin from now on have this number or a later one.
@@ -57,19 +73,19 @@ impl<T> Running<T> {
         self.next.load(SeqCst)
     }
 
-    /// Returns its number, unless no list is kept.
-    pub(super) fn add(&self, load: &Arc<T>) -> Option<u64> {
-        let number = self.is_kept.load(Relaxed).then(|| self.next.fetch_add(1, SeqCst))?;
-        let listed = Listed { load: load.clone(), begun_by: Outside::current() };
-        self.loads.lock().insert(number, listed);
-        Some(number)
+    /// Returns its number.
+    pub(super) fn add(&self, call: Arc<dyn HasDependencies>, inside: Vec<u64>) -> u64 {
+        let number = self.next.fetch_add(1, SeqCst);
+        let load = Arc::new(RunningLoad { number, inside, begun_by: Outside::current(), call });
+        self.loads.lock().insert(number, load);
+        number
     }
 
     pub(super) fn remove(&self, number: u64) {
         let _dropped_unlocked = self.loads.lock().remove(&number);
     }
 
-    pub(crate) fn with<R>(&self, read: impl FnOnce(&BTreeMap<u64, Listed<T>>) -> R) -> R {
-        read(&self.loads.lock())
+    pub(crate) fn loads(&self) -> MutexGuard<'_, BTreeMap<u64, Arc<RunningLoad>>> {
+        self.loads.lock()
     }
 }

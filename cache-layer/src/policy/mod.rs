@@ -172,6 +172,7 @@ impl Policy {
             early_refresh: true,
             jitter: ttl.is_some(),
             bubbling: true,
+            soft_tracking: false,
             is_local: false,
             soft_timeout: None,
             patience: 1,
@@ -355,6 +356,13 @@ impl Policy {
     ///   that was running before the load, unless that uses [`in_current_load`](crate::in_current_load).
     pub fn bubbling(self, on: bool) -> Self {
         self.edit(|spec| spec.rules.bubbling = on)
+    }
+
+    /// Makes the purges that come from tracked queries [soft](crate::Invalidate::soft), for a busy
+    /// list that may lag: it is served while it is refreshed, even to the client who wrote. The
+    /// default is hard. A `TRUNCATE`, a change to the schema and your own tags still purge as they do.
+    pub fn soft_tracking(self, on: bool) -> Self {
+        self.edit(|spec| spec.rules.soft_tracking = on)
     }
 }
 

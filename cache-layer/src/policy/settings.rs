@@ -119,6 +119,7 @@ table! {
         refresh_ahead: Kind::Lead, "must be \"auto\", or a duration such as \"5s\"";
         tags: Kind::Tags, must_be!(list);
         bubbling: Kind::Switch(Policy::bubbling), must_be!(flag);
+        soft_tracking: Kind::Switch(Policy::soft_tracking), must_be!(flag);
         check_purges: Kind::Flag(Policy::check_purges), must_be!(flag);
         name: Kind::Text(Policy::name), must_be!(text);
         origin_limit: Kind::Count(origin_limit, 1.0, f64::MAX), "must be a whole number, at least 1";

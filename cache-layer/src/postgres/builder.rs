@@ -16,6 +16,7 @@ use super::follower::Follower;
 use super::progress::{Progress, keep_bound};
 use super::reader::Reader;
 use super::setup;
+use super::source::StartSource;
 use super::wire::{Address, Client, PasswordProvider};
 use crate::core::{FOREVER, PurgeKind, Tag, duration};
 use crate::{Cache, KnownIds};
@@ -43,6 +44,8 @@ pub struct FollowerBuilder {
     slot: String,
     max_staleness: Duration,
     feeds: Vec<(String, String, Target)>,
+    pub(crate) source: Option<StartSource>,
+    pub(crate) pure: Vec<String>,
 }
 
 /// # Following PostgreSQL
@@ -78,6 +81,8 @@ impl Cache {
             slot: DEFAULT_NAME.into(),
             max_staleness: Duration::from_secs(10),
             feeds: Vec::new(),
+            source: None,
+            pure: Vec::new(),
         }
     }
 }
@@ -217,7 +222,10 @@ impl FollowerBuilder {
         engine.start();
         engine.catch_up().await;
 
-        let feeds = BTreeSet::from_iter(config.feeds.iter().map(Feed::describe));
+        let mut feeds = BTreeSet::from_iter(config.feeds.iter().map(Feed::describe));
+        feeds.extend(
+            config.tracks.then(|| format!("queries {:?}", BTreeSet::from_iter(&config.pure))),
+        );
         let parts = [&config.publication, &slot].into_iter().chain(&feeds).map(String::as_bytes);
         let stamp = Tag::derive("followed", &Vec::from_iter(parts));
         let families = config.feeds.iter().filter_map(|feed| {
@@ -236,6 +244,9 @@ impl FollowerBuilder {
             slot: watch::Sender::default(),
             announcement: Default::default(),
         });
+        if let Some(start) = self.source {
+            let _ = context.source.set(start(context.following()).await?);
+        }
         let patience = START.min(context.config.max_staleness);
         let (follower, started) = (Follower(context.clone()), Instant::now() + patience - MARGIN);
         follower.0.engine.spawn_background(async move {
@@ -254,7 +265,10 @@ impl FollowerBuilder {
         let require =
             |holds: bool, fault| if holds { Ok(()) } else { Err(FollowError::new(fault)) };
         let is_plain = |byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'_');
-        require(!self.feeds.is_empty(), "no table has a tag: name one with `table`")?;
+        require(
+            !self.feeds.is_empty() || self.source.is_some(),
+            "no table has a tag: name one with `table`, or call `track_queries`",
+        )?;
         require(
             (1..=LONGEST_SLOT).contains(&self.slot.len()) && self.slot.bytes().all(is_plain),
             "`slot` must have 1 to 46 lower-case letters, digits and underscores",
@@ -280,6 +294,8 @@ impl FollowerBuilder {
                 None => format!("{}_{:016x}", self.slot, self.cache.engine().next_id()),
             },
             max_staleness: self.max_staleness.min(duration(FOREVER)),
+            tracks: self.source.is_some(),
+            pure: self.pure.clone(),
             feeds: self.feeds.iter().cloned().map(feed).collect::<Result<_, _>>()?,
         })
     }

@@ -66,8 +66,12 @@ impl Catalog {
         }
         let Publication { quoted, exists } = publication;
         if !exists {
-            let names =
-                Vec::from_iter(catalog.tables.iter().filter_map(|it| it.publishable.as_deref()));
+            let mut names =
+                Vec::from_iter(catalog.tables.iter().filter_map(|it| it.publishable.clone()));
+            if config.tracks {
+                let keyed = client.query(include_str!("sql/keyed.sql"), &[]).await?;
+                names = keyed.iter().map(|row| row.text("name").into()).collect();
+            }
             let tables = if names.is_empty() { "" } else { " FOR TABLE " };
             let sql = format!("CREATE PUBLICATION {quoted}{tables}{}", names.join(", "));
             catalog.faults.push(fault(format!("there is no publication {quoted}"), sql));

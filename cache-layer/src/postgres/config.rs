@@ -13,6 +13,9 @@ pub(super) struct Config {
     pub(super) slot: String,
     pub(super) max_staleness: Duration,
     pub(super) feeds: Vec<Feed>,
+    /// Whether purges are derived from queries too.
+    pub(super) tracks: bool,
+    pub(super) pure: Vec<String>,
 }
 
 impl Config {

@@ -9,9 +9,9 @@ use tokio::sync::watch;
 use tokio::time::sleep;
 
 use super::config::Config;
-use super::feed::Purges;
+use super::feed::{Feed, Purges};
 use super::slot::{Announcement, Slot};
-use super::source::Source;
+use super::source::{Following, Source};
 use crate::backend::Fleet;
 use crate::core::{Purge, PurgeKind, PurgeSource};
 use crate::engine::Engine;
@@ -39,6 +39,23 @@ impl Context {
 
     pub(super) fn source(&self) -> Option<&dyn Source> {
         self.source.get().map(|source| &**source)
+    }
+
+    pub(super) fn following(&self) -> Following {
+        let config = &self.config;
+        let family = |feed: &Feed| Some((feed.table.clone(), feed.family()?.tag));
+        Following {
+            engine: self.engine.clone(),
+            state: self.state.clone(),
+            primary: config.primary.clone(),
+            has_replicas: !config.replicas.is_empty(),
+            publication: config.publication.clone(),
+            max_staleness: config.max_staleness,
+            tick: self.tick(),
+            tracks: config.tracks,
+            pure: config.pure.clone(),
+            families: config.feeds.iter().filter_map(family).collect(),
+        }
     }
 
     /// Between looks at the slot, and at the tables.

@@ -17,7 +17,7 @@ pub struct FollowError {
 pub(super) type Result<T> = std::result::Result<T, FollowError>;
 
 impl FollowError {
-    pub(super) fn new(cause: impl fmt::Display) -> Self {
+    pub(crate) fn new(cause: impl fmt::Display) -> Self {
         Self { cause: cause.to_string(), code: None }
     }
 
@@ -46,11 +46,11 @@ impl FollowError {
         }
     }
 
-    pub(super) fn code(&self) -> &str {
+    pub(crate) fn code(&self) -> &str {
         self.code.as_deref().unwrap_or_default()
     }
 
-    pub(super) fn cause(&self) -> &str {
+    pub(crate) fn cause(&self) -> &str {
         &self.cause
     }
 }
@@ -60,8 +60,10 @@ pub(super) fn from_wire(error: PgWireError) -> FollowError {
     FollowError::new(error)
 }
 
+/// A refused connection gets the code by which a server says that it is starting or stopping.
 pub(super) fn from_io(error: io::Error) -> FollowError {
-    FollowError::new(error)
+    let code = (error.kind() == io::ErrorKind::ConnectionRefused).then(|| "57P03".into());
+    FollowError { code, ..FollowError::new(error) }
 }
 
 impl fmt::Display for FollowError {

@@ -3,7 +3,10 @@
 use std::fmt;
 use std::sync::Arc;
 
+use tokio::time::timeout;
+
 use super::context::Context;
+use crate::purge::PATIENCE;
 use crate::{Reach, ReadYourWritesLayer};
 
 /// Purges tags as their rows change in PostgreSQL. Made by [`Cache::follow_postgres`](crate::Cache::follow_postgres).
@@ -35,8 +38,25 @@ impl Follower {
     /// Calls at the same time share their queries. It gives up after a second, or at once while the
     /// follower is known to be stalled, and returns [`Reach::Queued`]: the purges are still to come, and
     /// [the bound](crate::FollowerBuilder::max_staleness) holds meanwhile. It purges nothing itself.
+    ///
+    /// If it [tracks queries](crate::FollowerBuilder::track_queries), that covers changes to the schema.
     pub async fn caught_up(&self) -> Reach {
-        Reach::of(self.0.engine.catch_up_with(&self.0.state).await)
+        let schema = async {
+            let Some(source) = self.0.source() else { return true };
+            matches!(timeout(PATIENCE, source.refresh()).await, Ok(Ok(())))
+        };
+        let (rows, schema) = tokio::join!(self.0.engine.catch_up_with(&self.0.state), schema);
+        Reach::of(rows && schema)
+    }
+
+    #[cfg(all(feature = "sqlx", unix))]
+    pub(crate) fn source<T: super::Source>(&self) -> Option<Arc<T>> {
+        (self.0.source.get()?.clone() as Arc<dyn std::any::Any + Send + Sync>).downcast().ok()
+    }
+
+    #[cfg(all(feature = "sqlx", unix))]
+    pub(crate) fn following(&self) -> super::Following {
+        self.0.following()
     }
 }
 

@@ -17,7 +17,7 @@ mod progress;
 mod reader;
 mod setup;
 mod slot;
-#[allow(dead_code)]
+#[cfg_attr(not(all(feature = "sqlx", unix)), allow(dead_code))]
 mod source;
 mod stream;
 mod table;
@@ -27,3 +27,8 @@ mod wire;
 pub use self::builder::FollowerBuilder;
 pub use self::error::FollowError;
 pub use self::follower::Follower;
+#[cfg(all(feature = "sqlx", unix))]
+pub(crate) use self::{
+    source::{Change, Derived, Following, Source},
+    wire::{Address, Client, dial, pgoutput::Cell},
+};

@@ -107,6 +107,8 @@ pub(super) async fn connect(config: &Config) -> Result<Connection> {
         ("statement_timeout", "0"),
         // A half-made slot keeps the log, and its server does not notice that the node has gone.
         ("lock_timeout", "10min"),
+        // Or two floats could print alike, and a change between them go unseen.
+        ("extra_float_digits", "3"),
     ];
     Connection::open(&config.primary, &settings).await
 }

@@ -1,13 +1,18 @@
 //! A source of purges other than the tags that the application has mapped.
 
 use std::any::Any;
+use std::sync::Arc;
+use std::time::Duration;
 
 use foldhash::{HashMap, HashSet};
 use futures_util::future::BoxFuture;
 
 use super::error::Result;
+use super::wire::Address;
 use super::wire::pgoutput::{Cell, Column, Oid};
 use crate::core::{Purge, Tag};
+use crate::engine::Engine;
+use crate::purge::FollowerState;
 
 /// Past this many purges for one table at once, the whole table is purged in their place.
 const MOST_PURGES: usize = 20_000;
@@ -26,6 +31,26 @@ pub(crate) trait Source: Any + Send + Sync {
 
     /// Differs once such a change has been made.
     fn version(&self) -> u64;
+}
+
+pub(crate) type StartSource = fn(Following) -> BoxFuture<'static, Result<Arc<dyn Source>>>;
+
+/// What a source is told of its follower.
+#[derive(Clone)]
+pub(crate) struct Following {
+    pub(crate) engine: Arc<Engine>,
+    pub(crate) state: Arc<FollowerState>,
+    pub(crate) primary: Address,
+    pub(crate) has_replicas: bool,
+    pub(crate) publication: String,
+    pub(crate) max_staleness: Duration,
+    pub(crate) tick: Duration,
+    /// Whether the follower has a source at all.
+    pub(crate) tracks: bool,
+    /// The functions that are said to read no table.
+    pub(crate) pure: Vec<String>,
+    /// Each mapped table as it was written, with the tag of a family that it purges.
+    pub(crate) families: Vec<(String, Tag)>,
 }
 
 /// One row. An insert has no `old`, and a delete no `new`.
@@ -60,6 +85,10 @@ impl Derived {
 
     pub(crate) fn add_whole(&mut self, whole: Tag) {
         self.groups.insert(whole, None);
+    }
+
+    pub(crate) fn has_whole(&self, whole: Tag) -> bool {
+        matches!(self.groups.get(&whole), Some(None))
     }
 
     pub(super) fn merge(&mut self, other: Self) {

@@ -1,8 +1,9 @@
 //! What the rest of the cache knows of a follower of a database.
 
-use std::sync::Arc;
+use std::any::Any;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicI64, AtomicU64};
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use tokio::sync::{Notify, watch};
@@ -14,7 +15,7 @@ use crate::core::{Family, Millis, Purge, Tag, duration};
 /// How long a request waits for a follower.
 pub(crate) const PATIENCE: Duration = Duration::from_secs(1);
 
-#[cfg_attr(not(feature = "postgres"), allow(dead_code))]
+#[cfg_attr(not(all(feature = "sqlx", unix)), allow(dead_code))]
 pub(crate) struct FollowerState {
     pub(crate) name: String,
     /// Names the database's log in a client's position. No epoch of a fleet's log is as high.
@@ -34,6 +35,8 @@ pub(crate) struct FollowerState {
     pub(crate) rows: AtomicU64,
     pub(crate) full_purges: AtomicU64,
     pub(crate) faults: AtomicU64,
+    /// What a feature that is built on the follower keeps for it.
+    pub(crate) extension: OnceLock<Arc<dyn Any + Send + Sync>>,
 }
 
 /// How far a node has come in the database's log.
@@ -109,6 +112,7 @@ impl PurgeLog {
             rows: 0.into(),
             full_purges: 0.into(),
             faults: 0.into(),
+            extension: OnceLock::new(),
         });
         self.followers.write().push(follower.clone());
         // No replica is behind with this one, so it counts as long past.

@@ -144,6 +144,15 @@ impl Log {
         since < until && (since < self.floor || self.latest(tags, since).any(may_lie))
     }
 
+    /// Which of `tags` was purged last.
+    #[cfg(all(feature = "sqlx", unix))]
+    pub(super) fn last_purged(&self, tags: &[Tag]) -> Option<Tag> {
+        tags.iter()
+            .filter_map(|&tag| Some((self.by_tag.get(&tag)?.number(), tag)))
+            .max()
+            .map(|it| it.1)
+    }
+
     /// When one of `tags` was last purged: hard, and softly.
     pub(crate) fn last_purges(&self, tags: &[Tag]) -> (Option<Millis>, Option<Millis>) {
         let hard = self.latest(tags, 0).filter(|r| r.hard > 0).map(|r| r.hard_at).max();

@@ -144,6 +144,17 @@ impl PurgeLog {
         self.log.read().validity(tags, since) != Validity::Clean
     }
 
+    /// When one of `tags` last had a hard purge.
+    #[cfg(all(feature = "sqlx", unix))]
+    pub(crate) fn purged_at(&self, tags: &[Tag]) -> Option<Millis> {
+        self.log.read().last_purges(tags).0
+    }
+
+    #[cfg(all(feature = "sqlx", unix))]
+    pub(crate) fn last_purged(&self, tags: &[Tag]) -> Option<Tag> {
+        self.log.read().last_purged(tags)
+    }
+
     /// Shortens the life of a value whose load began within `lag` of a purge, since it may have been
     /// read from a replica that had yet to see the write.
     pub(crate) fn allow_for_lag(

@@ -9,7 +9,7 @@ use imports::Import;
 
 /// Lowest first. A module may use only those before it.
 const ORDER: &str = "core purge store origin backend engine modes policy cache stats values http postgres \
-    warmup cdn metrics admin features simulation";
+    tracking warmup cdn metrics admin features simulation";
 
 fn library() -> Vec<Import> {
     imports::of(&Path::new(env!("CARGO_MANIFEST_DIR")).join("../cache-layer/src"))

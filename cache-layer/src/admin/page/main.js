@@ -67,7 +67,7 @@ byId("restart-dismiss").addEventListener("click", () => {
   byId("main").focus({ preventScroll: true });
 });
 
-/** @param {Overview & {modes: Modes}} overview */
+/** @param {Overview & {modes: Modes, tracked?: TrackedRoute[]}} overview */
 function showAnswer(overview) {
   if (byId("main").hidden) {
     [byId("main").hidden, byId("login").hidden] = [false, true];
@@ -81,6 +81,7 @@ function showAnswer(overview) {
   answeredAt = new Date();
   showOverview(overview);
   showModes(overview);
+  showTracked(overview.tracked ?? []);
   showOutage(null);
   showLink("good", hasSelection() ? "live, but for the selected text" : "live");
   clearOutages();

@@ -8,6 +8,7 @@ use std::task::{Context, Poll};
 use futures_util::future::{BoxFuture, Either, join_all};
 use http::header::SET_COOKIE;
 use http::{HeaderMap, HeaderValue, Request, Response, StatusCode};
+use tokio::task::futures::TaskLocalFuture;
 use tokio::time::Instant;
 use tower::{Layer, Service};
 
@@ -17,6 +18,7 @@ use crate::core::Mode;
 use crate::engine::Engine;
 use crate::http::request::position;
 use crate::modes::Modes;
+use crate::origin::{OUTSIDE, Outside};
 use crate::purge::FollowerState;
 
 /// Nodes follow within 250 ms, so this is for outages. A CDN may pass requests with a cookie meanwhile.
@@ -213,8 +215,9 @@ where
             position::remove_cookie(request.headers_mut(), name);
         }
         let is_write = !request.method().is_safe();
+        let is_tracked = engine.limit.running.is_kept();
         if unread.is_empty() && !is_write {
-            return ReadYourWritesFuture { inner: Either::Left(self.inner.call(request)) };
+            return ReadYourWritesFuture::new(Either::Left(self.inner.call(request)), is_tracked);
         }
 
         // The clone stays here, since it is the original that is ready.
@@ -234,7 +237,7 @@ where
             }
             Ok(response)
         };
-        ReadYourWritesFuture { inner: Either::Right(Box::pin(future)) }
+        ReadYourWritesFuture::new(Either::Right(Box::pin(future)), is_tracked)
     }
 }
 
@@ -243,7 +246,18 @@ pin_project_lite::pin_project! {
     #[must_use = "futures do nothing unless polled"]
     pub struct ReadYourWritesFuture<F: Future> {
         #[pin]
-        inner: Either<F, BoxFuture<'static, F::Output>>,
+        inner: Either<Answer<F>, TaskLocalFuture<Outside, Answer<F>>>,
+    }
+}
+
+type Answer<F> = Either<F, BoxFuture<'static, <F as Future>::Output>>;
+
+impl<F: Future> ReadYourWritesFuture<F> {
+    /// A request is no load, so a tracked pool charges its statements only to the loads that it begins.
+    #[inline]
+    fn new(answer: Answer<F>, is_tracked: bool) -> Self {
+        let marked = |answer| Either::Right(OUTSIDE.scope(Outside::default(), answer));
+        Self { inner: if is_tracked { marked(answer) } else { Either::Left(answer) } }
     }
 }
 

@@ -163,7 +163,7 @@ impl Connection {
 type Dialled = (Box<dyn Socket>, Option<Vec<u8>>);
 
 /// A socket that is ready for a login, made in the way that last led to one.
-#[allow(dead_code)]
+#[cfg(all(feature = "sqlx", unix))]
 pub(crate) async fn dial(address: &Address) -> Result<Box<dyn Socket>> {
     let way =
         address.last_way.lock().unwrap_or(Way { host: 0, tries_tls: address.tls.attempts[0] });

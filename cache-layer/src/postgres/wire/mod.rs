@@ -10,12 +10,14 @@ mod certificate;
 mod client;
 mod connection;
 mod login;
-pub(super) mod pgoutput;
+pub(crate) mod pgoutput;
 mod tls;
 mod url;
 
-pub(super) use self::address::Address;
-pub(super) use self::client::Client;
+pub(crate) use self::address::Address;
+pub(crate) use self::client::Client;
+#[cfg(all(feature = "sqlx", unix))]
+pub(crate) use self::connection::dial;
 pub(super) use self::connection::{Connection, Receiver, Row, Sender};
 pub(super) use self::login::PasswordProvider;
 

@@ -52,7 +52,7 @@ pub(crate) struct Column {
     pub(crate) is_in_identity: bool,
 }
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Cell<'a> {
     Null,
     /// The same as in the other row of this update.

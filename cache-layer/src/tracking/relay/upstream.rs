@@ -1,0 +1,114 @@
+//! From the pool to the server. Each statement is shown to the session before it goes on.
+
+use std::io;
+
+use bytes::{Buf, BytesMut};
+use foldhash::HashMap;
+use tokio::io::{AsyncRead, AsyncReadExt};
+
+use super::downstream::{BUFFER, message_size};
+use super::leases::Leases;
+use super::server::{SYNC, write_check};
+use super::session::Session;
+use crate::tracking::owner::Owner;
+use crate::tracking::statement::Statement;
+
+struct Upstream<'a> {
+    session: Session<'a>,
+    leases: &'a Leases,
+    /// By name. The pool closes those that leave its own bounded cache.
+    prepared: HashMap<Vec<u8>, Statement>,
+    /// Messages have gone by that no `Sync` has ended.
+    is_in_request: bool,
+}
+
+pub(super) async fn run(
+    mut pool: impl AsyncRead + Unpin,
+    session: Session<'_>,
+    leases: &Leases,
+) -> io::Result<()> {
+    let mut upstream =
+        Upstream { session, leases, prepared: HashMap::default(), is_in_request: false };
+    let (mut input, mut output) = (BytesMut::with_capacity(BUFFER), Vec::new());
+    while pool.read_buf(&mut input).await? > 0 {
+        let mut was_large = false;
+        while let Some(size) = message_size(&input).filter(|&size| size <= input.len()) {
+            upstream.take(&input[..size], &mut output).await?;
+            input.advance(size);
+            was_large |= size > BUFFER;
+        }
+        upstream.session.server.send(&output).await?;
+        output.clear();
+        if was_large {
+            (input, output) = (BytesMut::from(&*input), Vec::new());
+        }
+        input.reserve(BUFFER / 2);
+    }
+    Ok(())
+}
+
+impl Upstream<'_> {
+    async fn take(&mut self, mut message: &[u8], output: &mut Vec<u8>) -> io::Result<()> {
+        let (kind, mut body) = (message[0], &message[5..]);
+        let exchange = self.session.server.exchange;
+        let is_idle = !self.is_in_request && exchange.lock().pending == 0;
+        if is_idle && !self.session.server.is_in_transaction() {
+            self.session.transaction_began = self.session.tracker.running().now();
+        }
+        match kind {
+            b'P' => {
+                let (name, sql) = (text(&mut body), text(&mut body));
+                self.prepared.insert(name.into(), Statement::new(sql, body));
+            }
+            b'C' if body.split_off_first() == Some(&b'S') => {
+                drop(self.prepared.remove(text(&mut body)))
+            }
+            b'B' => {
+                let (_portal, name) = (text(&mut body), text(&mut body));
+                let statement = self.prepared.get(name).unwrap_or(&Statement::Other);
+                self.session.server.has_lost_unnamed = false;
+                self.session.observe(statement, Some(body), is_idle).await?;
+                if let Statement::Query(query) = statement
+                    && name.is_empty()
+                    && self.session.server.has_lost_unnamed
+                {
+                    self.session.server.restore(&query.definition).await?;
+                }
+            }
+            b'Q' => match (text(&mut body), &mut self.session) {
+                // It goes on as the ping that the pool would have sent.
+                (sql, session) if let Some(owner) = self.leases.take(sql) => {
+                    (session.owner, message) = (owner, SYNC);
+                }
+                (sql, session) => {
+                    session.observe(&Statement::new(sql, &[0, 0]), None, is_idle).await?;
+                }
+            },
+            // The pool pings each connection that comes back to it.
+            b'S' if !self.is_in_request => self.session.owner = Owner::Unknown,
+            b'S' if let Some(check) = self.session.check.take() => {
+                exchange.lock().check = Some(check);
+                output.extend(write_check());
+            }
+            _ => {}
+        }
+        match kind {
+            b'S' | b'Q' => {
+                exchange.lock().pending += 1;
+                self.is_in_request = false;
+            }
+            b'P' | b'B' | b'D' | b'E' | b'C' => self.is_in_request = true,
+            _ => {}
+        }
+        output.extend_from_slice(message);
+        Ok(())
+    }
+}
+
+/// Takes a string that ends in NUL.
+fn text<'a>(bytes: &mut &'a [u8]) -> &'a [u8] {
+    let end = bytes.iter().position(|&byte| byte == 0).unwrap_or(bytes.len());
+    let (text, rest) = bytes.split_at(end);
+    *bytes = rest.get(1..).unwrap_or_default();
+    text
+}

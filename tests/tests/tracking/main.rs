@@ -1,0 +1,11 @@
+//! Tracking queries: no tag is written, and no write is missed.
+
+mod blog;
+mod escapes;
+mod owners;
+mod pool;
+mod precision;
+mod report;
+mod rig;
+mod schema;
+mod twin;
