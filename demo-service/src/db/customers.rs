@@ -12,21 +12,25 @@ pub struct Customer {
 
 impl Db {
     pub async fn add_customer(&self, name: &str, token_hash: &str) -> sqlx::Result<i64> {
-        let mut transaction = self.pool.begin().await?;
-        let id = sqlx::query_scalar(sql!("add_customer"))
-            .bind(name)
-            .bind(token_hash)
-            .fetch_one(&mut *transaction)
-            .await?;
-        transaction.commit().await?;
-        Ok(id)
+        on_pool!(self, |pool| {
+            let mut transaction = pool.begin().await?;
+            let id = sqlx::query_scalar(sql!("add_customer"))
+                .bind(name)
+                .bind(token_hash)
+                .fetch_one(&mut *transaction)
+                .await?;
+            transaction.commit().await?;
+            Ok(id)
+        })
     }
 
     pub async fn customer_by_token(&self, token_hash: &str) -> sqlx::Result<Option<Customer>> {
-        let row = sqlx::query_as(sql!("customer_by_token"))
-            .bind(token_hash)
-            .fetch_optional(&self.pool)
-            .await?;
-        Ok(row.map(|(id, name)| Customer { id, name }))
+        on_pool!(self, |pool| {
+            let row = sqlx::query_as(sql!("customer_by_token"))
+                .bind(token_hash)
+                .fetch_optional(pool)
+                .await?;
+            Ok(row.map(|(id, name)| Customer { id, name }))
+        })
     }
 }

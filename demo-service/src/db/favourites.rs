@@ -7,12 +7,16 @@ use super::Db;
 impl Db {
     /// Marking a product twice, or unmarking one that has no mark, changes nothing.
     pub async fn set_favourite(&self, customer: i64, product: i64, on: bool) -> sqlx::Result<()> {
-        let statement = if on { sql!("add_favourite") } else { sql!("remove_favourite") };
-        sqlx::query(statement).bind(customer).bind(product).execute(&self.pool).await.map(drop)
+        on_pool!(self, |pool| {
+            let statement = if on { sql!("add_favourite") } else { sql!("remove_favourite") };
+            sqlx::query(statement).bind(customer).bind(product).execute(pool).await.map(drop)
+        })
     }
 
     pub async fn favourites_of(&self, customer: i64) -> sqlx::Result<HashSet<i64>> {
-        let query = sqlx::query_scalar(sql!("favourites_of_customer")).bind(customer);
-        query.fetch_all(&self.pool).await.map(HashSet::from_iter)
+        on_pool!(self, |pool| {
+            let query = sqlx::query_scalar(sql!("favourites_of_customer")).bind(customer);
+            query.fetch_all(pool).await.map(HashSet::from_iter)
+        })
     }
 }

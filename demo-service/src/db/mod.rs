@@ -7,6 +7,16 @@ macro_rules! sql {
     };
 }
 
+/// Runs the same code on either kind of pool.
+macro_rules! on_pool {
+    ($db:expr, |$pool:ident| $work:expr) => {
+        match &$db.pool {
+            $crate::db::Pool::Sqlite($pool) => $work,
+            $crate::db::Pool::Postgres($pool) => $work,
+        }
+    };
+}
+
 pub mod customers;
 mod favourites;
 pub mod orders;
@@ -18,8 +28,9 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 use anyhow::{Context, bail};
 use serde::{Deserialize, Serialize};
-use sqlx::any::AnyPoolOptions;
-use sqlx::{AnyConnection, AnyPool, Connection};
+use sqlx::postgres::PgPoolOptions;
+use sqlx::sqlite::SqlitePoolOptions;
+use sqlx::{AnyConnection, Connection, PgPool, SqlitePool};
 
 /// The size of the connection pool.
 pub const CONNECTIONS: u32 = 8;
@@ -61,8 +72,14 @@ pub struct Usage {
 }
 
 #[derive(Clone)]
+enum Pool {
+    Sqlite(SqlitePool),
+    Postgres(PgPool),
+}
+
+#[derive(Clone)]
 pub struct Db {
-    pool: AnyPool,
+    pool: Pool,
     url: Arc<str>,
     dialect: Dialect,
     /// Its own count, and then that of the pool that it is apart from.
@@ -83,18 +100,12 @@ impl Db {
         seed::ensure(&mut connection, dialect, options.orders).await?;
         connection.close().await?;
 
-        let pool = AnyPoolOptions::new()
-            .max_connections(CONNECTIONS)
-            .after_connect(move |connection, _| {
-                Box::pin(async move {
-                    if dialect == Dialect::Postgres {
-                        sqlx::raw_sql(sql!("postgres/session")).execute(connection).await?;
-                    }
-                    Ok(())
-                })
-            })
-            .connect(&url)
-            .await?;
+        let pool = match dialect {
+            Dialect::Sqlite => Pool::Sqlite(
+                SqlitePoolOptions::new().max_connections(CONNECTIONS).connect(&url).await?,
+            ),
+            Dialect::Postgres => Pool::Postgres(postgres_options().connect(&url).await?),
+        };
         Ok(Self {
             pool,
             url: url.into(),
@@ -104,12 +115,20 @@ impl Db {
         })
     }
 
-    /// Another pool like this one, which connects when it is first used. Its queries count for both.
+    /// Another pool, which connects when it is first used. Its queries count for both.
     pub fn apart(&self) -> sqlx::Result<Self> {
         let mut apart = self.clone();
-        apart.pool = self.pool.options().clone().connect_lazy(&self.url)?;
+        apart.pool = match &self.pool {
+            Pool::Sqlite(pool) => Pool::Sqlite(pool.options().clone().connect_lazy(&self.url)?),
+            Pool::Postgres(_) => Pool::Postgres(postgres_options().connect_lazy(&self.url)?),
+        };
         apart.top_products_queries.insert(0, Arc::default());
         Ok(apart)
+    }
+
+    /// Sends this handle's queries, and those of its later clones, through another pool.
+    pub fn use_pool(&mut self, pool: PgPool) {
+        self.pool = Pool::Postgres(pool);
     }
 
     /// It may hold a password.
@@ -122,22 +141,33 @@ impl Db {
     }
 
     pub fn usage(&self) -> Usage {
+        let (size, idle) = on_pool!(self, |pool| (pool.size(), pool.num_idle() as u32));
         Usage {
             search_queries: self.search_queries.load(Ordering::Relaxed),
             top_products_queries: self.top_products_queries[0].load(Ordering::Relaxed),
-            busy_connections: self.pool.size().saturating_sub(self.pool.num_idle() as u32),
+            busy_connections: size.saturating_sub(idle),
         }
     }
 
     /// The id of a PostgreSQL process that serves this pool.
     pub async fn backend_pid(&self) -> sqlx::Result<i32> {
-        sqlx::query_scalar(sql!("postgres/backend_pid")).fetch_one(&self.pool).await
+        on_pool!(self, |pool| sqlx::query_scalar(sql!("postgres/backend_pid"))
+            .fetch_one(pool)
+            .await)
     }
 
     /// Waits for running queries, then disconnects.
     pub async fn close(&self) {
-        self.pool.close().await;
+        on_pool!(self, |pool| pool.close().await);
     }
+}
+
+pub fn postgres_options() -> PgPoolOptions {
+    PgPoolOptions::new().max_connections(CONNECTIONS).after_connect(|connection, _| {
+        Box::pin(async {
+            sqlx::raw_sql(sql!("postgres/session")).execute(connection).await.map(drop)
+        })
+    })
 }
 
 /// The dialect of `url`, and the URL to connect to. Errors leave it out, as it may hold a password.

@@ -56,7 +56,6 @@ impl FromRequestParts<Shop> for Customer {
         let db = shop.db.clone();
         let key = format!("token:{token_hash}");
         let policy = Policy::ttl(Duration::from_mins(1)).name("customer by token");
-        let policy = if shop.follows { policy.tag(&key) } else { policy };
         shop.cache
             .get_or_load(
                 key,

@@ -19,7 +19,7 @@ pub struct Marked {
 }
 
 /// The expensive part, which is the same for every customer.
-#[memoize(cache = shop.cache, ttl = "10m", stale = "5m", stale_if_error = "1h", tags("top"))]
+#[memoize(cache = shop.cache, ttl = "10m", stale = "5m", stale_if_error = "1h", soft_tracking, tags("top"))]
 async fn best_sellers(#[unkeyed] shop: &Shop) -> Result<Vec<BestSeller>, Error> {
     Ok(shop.db.top_products(None).await?)
 }
@@ -37,8 +37,7 @@ pub async fn top(
     Ok(Json(products.into_iter().map(mark).collect()))
 }
 
-/// `PUT /me/favourites/{id}`. It purges this customer's page, and leaves the list alone.
-#[invalidates(tags("favourites:{customer.id}"))]
+/// `PUT /me/favourites/{id}` with `--follow`.
 pub async fn add(
     customer: Customer,
     Path(id): Path<i64>,
@@ -51,8 +50,7 @@ pub async fn add(
     Ok(StatusCode::NO_CONTENT)
 }
 
-/// `DELETE /me/favourites/{id}`.
-#[invalidates(tags("favourites:{customer.id}"))]
+/// `DELETE /me/favourites/{id}` with `--follow`.
 pub async fn remove(
     customer: Customer,
     Path(id): Path<i64>,
@@ -60,4 +58,24 @@ pub async fn remove(
 ) -> Result<StatusCode, Error> {
     shop.db.set_favourite(customer.id, id, false).await?;
     Ok(StatusCode::NO_CONTENT)
+}
+
+/// The `PUT` without it. It purges this customer's page, and leaves the list alone.
+#[invalidates(tags("favourites:{customer.id}"))]
+pub async fn add_and_purge(
+    customer: Customer,
+    id: Path<i64>,
+    shop: State<Shop>,
+) -> Result<StatusCode, Error> {
+    add(customer, id, shop).await
+}
+
+/// The `DELETE` without it.
+#[invalidates(tags("favourites:{customer.id}"))]
+pub async fn remove_and_purge(
+    customer: Customer,
+    id: Path<i64>,
+    shop: State<Shop>,
+) -> Result<StatusCode, Error> {
+    remove(customer, id, shop).await
 }

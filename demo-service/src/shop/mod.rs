@@ -15,7 +15,7 @@ use std::time::Duration;
 use anyhow::Context;
 use axum::extract::{Request, State};
 use axum::http::{HeaderValue, StatusCode, Uri, header};
-use axum::middleware::{map_response, map_response_with_state};
+use axum::middleware::map_response;
 use axum::routing::{MethodRouter, get, post, put};
 use axum::{Extension, Json, Router};
 use cache_layer::{Cache, KnownIds, Policies, Policy, WarmUp};
@@ -42,8 +42,6 @@ pub struct Shop {
     db: Db,
     cache: Cache,
     product_ids: KnownIds,
-    /// It runs with `--follow`.
-    follows: bool,
 }
 
 pub fn cache(options: &Options) -> anyhow::Result<Cache> {
@@ -82,9 +80,13 @@ pub async fn router(
     let catalogue = db.clone();
     let product_ids =
         cache.known_ids("products", 100_000, move || async move { catalogue.product_ids().await });
-    let shop = Shop { db, cache: cache.clone(), product_ids, follows: options.follow };
+    let mut shop = Shop { db, cache: cache.clone(), product_ids };
     // Before the warm-up, whose entries would otherwise be loaded again.
-    let writes = writes(&shop, options).await?;
+    let follower = match options.follow {
+        true => Some(follow::start(&mut shop, options.max_staleness).await?),
+        false => None,
+    };
+    let writes = writes(options);
 
     let pages = product_pages(&shop, options)?
         .route("/products/search", post(products::search))
@@ -103,7 +105,7 @@ pub async fn router(
     let mut actions = Router::new()
         .route("/customers", post(customers::sign_up))
         .route("/orders", writes.place_order)
-        .route("/me/favourites/{id}", put(favourites::add).delete(favourites::remove))
+        .route("/me/favourites/{id}", writes.favourite)
         .route("/stats", get(stats))
         .route("/ready", get(ready).with_state(warm_up));
     if let Some(staff) = staff {
@@ -119,29 +121,34 @@ pub async fn router(
         .layer(TimeoutLayer::with_status_code(StatusCode::GATEWAY_TIMEOUT, GATEWAY_TIMEOUT))
         .map_request(with_one_host);
     let actions = actions.with_state(shop).layer(Extension(cache.clone()));
-    Ok(pages.merge(actions).layer(middleware))
+    let mut app = pages.merge(actions);
+    if let Some(follower) = follower {
+        app = app.layer(follower.layer());
+    }
+    Ok(app.layer(middleware))
 }
 
 /// The handlers that change what is cached.
 struct Writes {
     place_order: MethodRouter<Shop>,
     add_product: MethodRouter<Shop>,
+    favourite: MethodRouter<Shop>,
 }
 
 /// Either the follower purges, or each handler has to.
-async fn writes(shop: &Shop, options: &Options) -> anyhow::Result<Writes> {
-    if !options.follow {
-        return Ok(Writes {
-            place_order: post(orders::place_and_purge),
-            add_product: post(products::add_and_purge),
-        });
+fn writes(options: &Options) -> Writes {
+    if options.follow {
+        return Writes {
+            place_order: post(orders::place),
+            add_product: post(products::add),
+            favourite: put(favourites::add).delete(favourites::remove),
+        };
     }
-    let follower = follow::start(shop, options.max_staleness).await?;
-    let wait = map_response_with_state(follower, follow::read_your_writes);
-    Ok(Writes {
-        place_order: post(orders::place).route_layer(wait.clone()),
-        add_product: post(products::add).route_layer(wait),
-    })
+    Writes {
+        place_order: post(orders::place_and_purge),
+        add_product: post(products::add_and_purge),
+        favourite: put(favourites::add_and_purge).delete(favourites::remove_and_purge),
+    }
 }
 
 /// The routes whose policies are only known at run time, so that an attribute cannot give them.

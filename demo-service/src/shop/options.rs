@@ -30,7 +30,7 @@ pub struct Options {
     /// Take the policies of /products/top and /products/{id} from this TOML file, and follow its changes
     #[arg(long, value_name = "FILE", conflicts_with_all = ["strategy", "ttl"])]
     pub policies: Option<PathBuf>,
-    /// Purge by following PostgreSQL's log, and not in the handlers
+    /// Purge by tracking queries and following PostgreSQL's log, and not in the handlers
     #[arg(long)]
     pub follow: bool,
     /// How long an old entry may be served while the follower is behind
@@ -97,7 +97,7 @@ pub enum Strategy {
 impl Strategy {
     pub fn policy(self, ttl: Duration) -> Option<Policy> {
         const STALE: Duration = Duration::from_mins(5);
-        let policy = Policy::ttl(ttl).public().tag("top").ignore_query("utm_*");
+        let policy = Policy::ttl(ttl).public().tag("top").soft_tracking(true).ignore_query("utm_*");
         Some(match self {
             Self::Recommended => {
                 policy.stale_while_revalidate(STALE).stale_if_error(Duration::from_hours(1))

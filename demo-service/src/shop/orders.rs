@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use axum::Json;
 use axum::extract::State;
 use axum::http::StatusCode;
-use cache_layer::{Caching, cached, invalidates};
+use cache_layer::{cached, invalidates};
 use serde::Deserialize;
 
 use super::Shop;
@@ -53,11 +53,8 @@ pub async fn place_and_purge(
 pub async fn mine(
     #[key] customer: Customer,
     State(shop): State<Shop>,
-) -> Result<(Caching, Json<Vec<Order>>), Error> {
-    let orders = shop.db.orders_of(customer.id).await?;
-    // A row of `order_lines` names its order, but not the customer.
-    let tags = orders.iter().map(|order| format!("order:{}", order.id));
-    Ok((Caching::new().tags(tags), Json(orders)))
+) -> Result<Json<Vec<Order>>, Error> {
+    Ok(Json(shop.db.orders_of(customer.id).await?))
 }
 
 impl Basket {

@@ -52,7 +52,7 @@ pub async fn one(
 }
 
 /// `POST /products/search`. It only reads, so equal bodies share one query.
-#[cached(ttl = "1m", stale = "5m", public, cache_post, sort_json, tags("search"))]
+#[cached(ttl = "1m", stale = "5m", public, cache_post, sort_json, soft_tracking, tags("search"))]
 pub async fn search(
     State(shop): State<Shop>,
     Json(search): Json<Search>,
@@ -67,7 +67,7 @@ pub async fn search(
 }
 
 /// `GET /categories`. Every page needs it and it rarely changes, so it never expires.
-#[cached(pinned, public, tags("categories"))]
+#[cached(pinned, public, soft_tracking, tags("categories"))]
 pub async fn categories(State(shop): State<Shop>) -> Result<Json<Vec<Category>>, Error> {
     Ok(Json(shop.db.categories().await?))
 }

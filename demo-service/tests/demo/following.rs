@@ -25,6 +25,12 @@ async fn every_page_follows_the_handlers_writes_and_plain_sql() {
     shop.post("/products", Some(ADMIN), rake).await;
     assert_eq!(get("/products/2001").await.status, 200);
 
+    let favourite = async || get("/me/top").await.json()[0]["favourite"].take();
+    assert_eq!(favourite().await, false);
+    let best = format!("/me/favourites/{}", get("/me/top").await.json()[0]["id"]);
+    shop.send("PUT", &best, token, "").await;
+    assert_eq!(favourite().await, true);
+
     for (path, sql, shown) in [
         ("/products/7", "UPDATE products SET name = 'Hoe' WHERE id = 7", "Hoe"),
         ("/products/5000", "INSERT INTO products VALUES (5000, 'garden', 'Axe', 1, 1)", "Axe"),
