@@ -36,6 +36,12 @@ enum Command {
     /// Measures the follower of PostgreSQL
     #[cfg(feature = "postgres")]
     Postgres,
+    /// Measures tracked queries
+    #[cfg(feature = "postgres")]
+    Tracking {
+        /// The parts to run [default: all]
+        parts: Vec<sections::tracking::Part>,
+    },
     // The rest are measurements that need a process of their own.
     #[command(hide = true)]
     Laps { case: String },
@@ -65,6 +71,8 @@ pub fn main(suite: Suite, meter: Option<Meter>) -> Result<()> {
         Some(Command::Goodput { file }) => sections::goodput::run(file.as_deref()),
         #[cfg(feature = "postgres")]
         Some(Command::Postgres) => sections::postgres::run(),
+        #[cfg(feature = "postgres")]
+        Some(Command::Tracking { parts }) => sections::tracking::run(&parts),
         Some(Command::Laps { case }) => callgrind::laps(suite.case(&case)?),
         Some(Command::Allocations { case }) => {
             const TIMES: u64 = 1000;

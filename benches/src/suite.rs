@@ -23,6 +23,10 @@ impl Suite {
         if let Some((_, prepare)) = self.typed().find(|(typed, _)| *typed == name) {
             return Ok(prepare());
         }
+        #[cfg(feature = "postgres")]
+        if let Some(purging) = name.strip_prefix("followed/") {
+            return crate::sections::tracking::hit::case(purging);
+        }
         let (subject, workload) = name.split_once('/').unwrap_or((name, "hit"));
         case::prepare(self.subject(subject)?, workload)
     }

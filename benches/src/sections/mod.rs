@@ -14,6 +14,8 @@ mod purge;
 mod sockets;
 mod speed;
 mod tags;
+#[cfg(feature = "postgres")]
+pub(crate) mod tracking;
 mod waiters;
 
 use anyhow::{Context, Result};
