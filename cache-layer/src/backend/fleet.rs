@@ -1,7 +1,7 @@
 //! What a node knows of its backend, and the deadline on every call to it.
 //!
 //! After one failure the backend counts as away and is skipped, until a probe has succeeded and the
-//! follower of the purge log has caught up.
+//! mirror of the purge log has caught up.
 
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
@@ -14,7 +14,7 @@ use tokio::sync::{Notify, SetOnce};
 use tokio_util::sync::CancellationToken;
 
 use super::deadline::{Answers, within};
-use super::follower::LogFollower;
+use super::mirror::Mirror;
 use super::notifier::Notifier;
 use super::orphans::Orphans;
 use super::{Backend, BackendError, Copies, LockService, Notices, Position, Reply, Slot};
@@ -61,7 +61,7 @@ pub(crate) struct Fleet {
     pub(super) node: u64,
     /// A purge enters this before `purge_log`, and an import reads the latter's head before this, so
     /// one of the two always sees the other.
-    pub(super) follower: Mutex<LogFollower>,
+    pub(super) mirror: Mutex<Mirror>,
     /// How many writes are running.
     writes: Mutex<usize>,
     pub(super) notifier: Arc<Notifier>,
@@ -76,7 +76,7 @@ pub(crate) struct Fleet {
     pub(crate) refusals: AtomicU64,
     pub(crate) lost_leases: AtomicU64,
     pub(super) closed: CancellationToken,
-    /// Notified when the second tier turns out to have lost its data.
+    /// Notified when the backend turns out to have lost its data.
     pub(crate) emptied: Notify,
     pub(super) register: RegisterState,
 }
@@ -124,7 +124,7 @@ impl Fleet {
             clock,
             purge_log,
             node,
-            follower: Mutex::default(),
+            mirror: Mutex::default(),
             writes: Mutex::new(0),
             notifier: Arc::new(Notifier::new()),
             state: Mutex::default(),
@@ -173,11 +173,11 @@ impl Fleet {
     }
 
     pub(crate) fn undelivered(&self) -> usize {
-        self.follower.lock().undelivered()
+        self.mirror.lock().undelivered()
     }
 
     pub(crate) fn position(&self) -> Position {
-        self.follower.lock().position()
+        self.mirror.lock().position()
     }
 
     /// Whether other processes use the backend too.
@@ -186,7 +186,7 @@ impl Fleet {
     }
 
     pub(crate) fn has_read(&self, position: Position) -> bool {
-        self.follower.lock().has_read(position) && self.backend.has_quorum()
+        self.mirror.lock().has_read(position) && self.backend.has_quorum()
     }
 
     /// A position past every purge that this node has made, if they can be delivered.
@@ -199,7 +199,7 @@ impl Fleet {
     pub(crate) fn queue(&self, purge: Purge) {
         self.backend.note_purge();
         if self.health() != Health::Gone {
-            self.follower.lock().queue(purge);
+            self.mirror.lock().queue(purge);
             self.round_wanted.notify_one();
         }
         if let Some(copies) = &self.config.copies {

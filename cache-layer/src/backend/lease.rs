@@ -53,6 +53,10 @@ pub(crate) struct Fetched {
 }
 
 impl Fleet {
+    pub(super) fn claim(&self, key: &Key, token: u64, urgency: Urgency) -> Claim {
+        let (slot, lease) = (Slot::of(key), self.config.lease);
+        Claim { slot, token, lease, urgency, known: 0, awaited: 0, fence: Fence::None }
+    }
     pub(crate) async fn inquire(
         &self,
         key: &Key,
@@ -60,19 +64,11 @@ impl Fleet {
         known: u64,
         urgency: Urgency,
     ) -> Option<Claimant<'_>> {
-        let claim = Claim {
-            slot: Slot::of(key),
-            token,
-            lease: self.config.lease,
-            urgency,
-            known,
-            awaited: 0,
-            fence: Fence::None,
-        };
+        let claim = Claim { known, ..self.claim(key, token, urgency) };
         let ready = self.is_ready().await;
         let head = self.purge_log.head();
-        let follower = self.follower.lock();
-        let began = (follower.undelivered() == 0).then(|| (head, follower.position()));
+        let mirror = self.mirror.lock();
+        let began = (mirror.undelivered() == 0).then(|| (head, mirror.position()));
         let wants_copy = known == 0 && urgency != Urgency::Write;
         ready.then_some(Claimant { fleet: self, claim, began, wants_copy })
     }
@@ -103,7 +99,7 @@ impl Fleet {
         }
     }
 
-    /// Keeps a pinned entry in the second tier.
+    /// Keeps a pinned entry in the backend.
     pub(crate) async fn extend(&self, key: &Key, entry: &Entry) {
         let (slot, Some(upkeep)) = (Slot::of(key), self.backend.upkeep()) else { return };
         self.call(Some(slot), upkeep.extend(slot, entry.id, LONGEST_TTL)).await;
@@ -217,8 +213,8 @@ impl<'a> Claimant<'a> {
         }
         let head = fleet.purge_log.head();
         fleet.purge_log.doubt_if_covered(entry);
-        let follower = fleet.follower.lock();
-        match follower.validity(&entry.tags, seen) {
+        let mirror = fleet.mirror.lock();
+        match mirror.validity(&entry.tags, seen) {
             Validity::Clean => entry.checked_up_to(head),
             Validity::Stale => {
                 entry.mark_due();
@@ -226,7 +222,7 @@ impl<'a> Claimant<'a> {
             }
             Validity::Purged
                 if let Some((head, then)) = self.began.filter(|_| self.has_waited())
-                    && follower.was_good(&entry.tags, seen, then) =>
+                    && mirror.was_good(&entry.tags, seen, then) =>
             {
                 entry.mark_purged();
                 entry.checked_up_to(head);

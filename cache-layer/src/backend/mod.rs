@@ -1,4 +1,7 @@
-//! The second tier: leases, shared entries and the purge log, and carrying on without them.
+//! Entries, leases and the purge log outside the process, and carrying on without them.
+//!
+//! A [`Backend`] is the server or file that holds them. The nodes that share one are a fleet, and
+//! [`Fleet`] is one node's part in that: the same logic over any backend.
 
 pub(crate) mod codec;
 mod compression;
@@ -9,13 +12,13 @@ pub(crate) mod disk;
 #[cfg(feature = "postgres")]
 mod duty;
 mod fleet;
-mod follower;
 #[cfg(any(feature = "memcached", feature = "zookeeper"))]
 mod host;
 mod lease;
 mod lock_service;
 #[cfg(feature = "memcached")]
 pub(crate) mod memcached;
+mod mirror;
 mod notifier;
 mod orphans;
 #[cfg(feature = "redis")]

@@ -13,7 +13,7 @@ use tokio::time::timeout;
 
 use super::deadline::within;
 use super::fleet::Register;
-use super::{Claim, Claimed, Fence, Fleet, Health, Slot, Urgency, codec};
+use super::{Claimed, Fleet, Health, Urgency, codec};
 use crate::core::{Content, Entry, FOREVER, Key, KeyBuf, LASTING, Lifetimes, Purge, Tag, Value};
 use crate::purge::Validity;
 
@@ -69,7 +69,7 @@ impl Fleet {
         }
     }
 
-    pub(super) async fn follow_register(&self) -> Infallible {
+    pub(super) async fn keep_register(&self) -> Infallible {
         loop {
             self.register.wanted.notified().await;
             while !self.sync_register().await || self.own_register().is_some() {
@@ -106,15 +106,7 @@ impl Fleet {
     /// Merges the backend's copy into this node's, and says whether it needs no writing. A failure is
     /// not held against the backend: on a cluster, only its shard may be away.
     async fn read_register(&self) -> Option<bool> {
-        let claim = Claim {
-            slot: Slot::of(&key()),
-            token: self.node | 1,
-            lease: self.config.lease,
-            urgency: Urgency::Read,
-            known: 0,
-            awaited: 0,
-            fence: Fence::None,
-        };
+        let claim = self.claim(&key(), self.node | 1, Urgency::Read);
         let decode = |bytes: &[u8]| Some(Box::new(Document(bytes.into())) as _);
         let found = match within(self.config.deadline, self.backend.claim(&claim)).await.ok()? {
             Claimed::Entry { bytes, .. } => codec::decode(&bytes, decode),
@@ -128,7 +120,7 @@ impl Fleet {
         self.register.copy.get().inspect(|copy| copy.merge(shared));
         // No purge applies to it, but a backend without a lock sweeps out what it takes for purged.
         let may_be_swept = self.backend.lock().is_none()
-            && self.follower.lock().validity(&[], seen) == Validity::Purged;
+            && self.mirror.lock().validity(&[], seen) == Validity::Purged;
         Some(self.own_register().is_none_or(|own| own == *shared) && !may_be_swept)
     }
 }

@@ -12,7 +12,7 @@ use crate::origin::Limit;
 const INTERVAL: Duration = Duration::from_millis(200);
 
 impl Fleet {
-    pub(super) async fn follow_share(&self, limit: &Arc<Limit>, ceiling: usize) -> Infallible {
+    pub(super) async fn keep_sharing(&self, limit: &Arc<Limit>, ceiling: usize) -> Infallible {
         let Some((budget, shared)) = self.config.budget.zip(self.backend.budget()) else {
             return std::future::pending().await;
         };

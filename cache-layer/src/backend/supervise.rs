@@ -1,4 +1,4 @@
-//! The one task that connects to the second tier, follows its purge log, and probes it when away.
+//! The one task that connects to the backend, follows its purge log, and probes it when away.
 
 use std::convert::Infallible;
 use std::future::pending;
@@ -43,9 +43,9 @@ impl Fleet {
             biased;
             () = self.closed.cancelled() => {}
             () = self.stay_connected() => {}
-            never = self.follow_share(limit, ceiling) => match never {},
+            never = self.keep_sharing(limit, ceiling) => match never {},
             never = self.run_locks() => match never {},
-            never = self.follow_register() => match never {},
+            never = self.keep_register() => match never {},
             never = self.keep_sweeping(store) => match never {},
             _ = async { tokio::join!(&mut opening, &mut orphans, pending::<()>()) } => {}
         }
@@ -96,7 +96,7 @@ impl Fleet {
             if let Some(error) = error {
                 self.note_absence(&error, None);
             }
-            self.follower.lock().requeue();
+            self.mirror.lock().requeue();
             // The backend is not trusted again before the next probe, but others wait for these leases.
             let for_orphans = async {
                 self.orphans.connection_wanted.notified().await;
@@ -140,7 +140,7 @@ impl Fleet {
         tokio::select! {
             biased;
             () = self.health_other_than(Health::Up) => None,
-            Err(error) = self.follow_log() => Some(error),
+            Err(error) = self.keep_reading() => Some(error),
             Err(error) = self.keep_checking() => Some(error),
         }
     }
@@ -152,7 +152,7 @@ impl Fleet {
         }
     }
 
-    async fn follow_log(&self) -> Result<Infallible, BackendError> {
+    async fn keep_reading(&self) -> Result<Infallible, BackendError> {
         let interval = if self.state.lock().notices.purges { TICK } else { POLL };
         let mut began = Instant::now();
         loop {
@@ -176,23 +176,23 @@ impl Fleet {
 
     /// One round, including whatever an interrupted one left unconfirmed.
     async fn flush(&self) -> Result<(), BackendError> {
-        self.follower.lock().resend_unconfirmed();
+        self.mirror.lock().resend_unconfirmed();
         self.round().await
     }
 
     /// Sends what is queued and reads the log to its end.
     async fn round(&self) -> Result<(), BackendError> {
         let size = self.backend.purge_batch();
-        let mut batches = self.follower.lock().send(size);
+        let mut batches = self.mirror.lock().send(size);
         loop {
             let batch = batches.pop().unwrap_or_default();
             let (more, lost) = self.exchange(&batch).await?;
             if lost {
-                batches.extend(self.follower.lock().send(size));
+                batches.extend(self.mirror.lock().send(size));
                 self.emptied.notify_waiters();
             }
             if !more && batches.is_empty() {
-                self.follower.lock().confirm(self.clock.now());
+                self.mirror.lock().confirm(self.clock.now());
                 self.count_writes(0);
                 return Ok(());
             }
@@ -211,8 +211,8 @@ impl Fleet {
         let foreign = page.purges.iter().filter(|logged| !own.contains(&logged.purge));
         // Held until the local log has them too. Otherwise a load could note a position that includes
         // a purge, and then read a value that has yet to see it.
-        let mut follower = self.follower.lock();
-        let (purges, lost) = follower.apply(&page, self.clock.now());
+        let mut mirror = self.mirror.lock();
+        let (purges, lost) = mirror.apply(&page, self.clock.now());
         // A node that could not connect at first does not know whether there was an earlier log.
         if self.backend.is_volatile()
             && (lost || (from.epoch == 0 && self.health() == Health::Away))
@@ -224,7 +224,7 @@ impl Fleet {
             self.look_for_register(purge);
             self.purge_log.record(purge, at);
         }
-        if follower.take_sweep() {
+        if mirror.take_sweep() {
             self.sweep_wanted.notify_one();
         }
         Ok((page.more, lost))

@@ -1,4 +1,4 @@
-//! Keeps entries in the second tier usable when the log forgets the purges made since their loads.
+//! Keeps entries in the backend usable when the log forgets the purges made since their loads.
 //!
 //! Such an entry could not be judged, and would count as purged. But a node that holds it in memory
 //! has followed every purge, so it marks the shared copy as checked.

@@ -11,7 +11,7 @@ use crate::core::{Key, Millis, Purge, digest};
 
 pub(crate) type Reply<'a, T> = BoxFuture<'a, Result<T, BackendError>>;
 
-pub(crate) trait Backend: Entries + SharedLog + Send + Sync + 'static {
+pub(crate) trait Backend: Send + Sync + 'static {
     /// What log lines call it.
     fn name(&self) -> &'static str;
 
@@ -24,50 +24,12 @@ pub(crate) trait Backend: Entries + SharedLog + Send + Sync + 'static {
     /// Finishes what is queued, and lets go of connections and files.
     fn close(&self) -> BoxFuture<'_, ()>;
 
-    /// `None` if only this process uses it, so that every lease is free and none is lost.
-    fn lock(&self) -> Option<&dyn Lock> {
-        None
-    }
-
-    fn upkeep(&self) -> Option<&dyn Upkeep> {
-        None
-    }
-
-    fn budget(&self) -> Option<&dyn SharedBudget> {
-        None
-    }
-}
-
-/// Reading takes the lease and writing ends it, so that a backend can do each in one round trip.
-pub(crate) trait Entries {
-    /// Gives an entry other than the known one, or else the lease.
+    /// Gives an entry other than the known one, or else the lease, so that a miss can be one round trip.
     fn claim<'a>(&'a self, claim: &'a Claim) -> Reply<'a, Claimed>;
 
     /// Writes `records` and ends the lease, if `token` still holds it. Returns whether it did.
     fn commit<'a>(&'a self, slot: Slot, token: u64, records: &'a [Record]) -> Reply<'a, bool>;
-}
 
-/// The leases that [`Entries::claim`] grants, where other nodes compete for them.
-pub(crate) trait Lock: Sync {
-    /// Extends a lease. Returns whether `token` still holds it.
-    fn renew(&self, slot: Slot, token: u64, lease: Millis) -> Reply<'_, bool>;
-
-    /// Ends the lease with nothing stored, if `token` still holds it. If it does not, the waiters are
-    /// notified all the same, since the note that they wait was lost with the lease.
-    fn release(&self, slot: Slot, token: u64, reason: Option<ReleaseReason>) -> Reply<'_, ()>;
-}
-
-/// For a backend that expires entries and cannot sweep them itself.
-pub(crate) trait Upkeep: Sync {
-    /// Keeps the entry with this id for `ttl` from now, without changing its age.
-    fn extend(&self, slot: Slot, id: u64, ttl: Millis) -> Reply<'_, ()>;
-
-    /// Notes that no purge up to `position` has touched the entry with this id.
-    fn mark_checked(&self, slot: Slot, id: u64, position: Position) -> Reply<'_, ()>;
-}
-
-/// The purge log that the nodes share.
-pub(crate) trait SharedLog {
     /// Appends `purges` to the log, then reads what lies past `from`, or from the start if the epoch
     /// is another. A log that is missing, or whose head is before `from`, restarts as `spare_epoch`.
     fn exchange<'a>(
@@ -98,6 +60,38 @@ pub(crate) trait SharedLog {
 
     /// Hears whether a crash now could lose the purge of a write. It must be quick.
     fn note_dirty(&self, _: bool) {}
+
+    /// `None` if only this process uses it, so that every lease is free and none is lost.
+    fn lock(&self) -> Option<&dyn Lock> {
+        None
+    }
+
+    fn upkeep(&self) -> Option<&dyn Upkeep> {
+        None
+    }
+
+    fn budget(&self) -> Option<&dyn SharedBudget> {
+        None
+    }
+}
+
+/// The leases that [`Backend::claim`] grants, where other nodes compete for them.
+pub(crate) trait Lock: Sync {
+    /// Extends a lease. Returns whether `token` still holds it.
+    fn renew(&self, slot: Slot, token: u64, lease: Millis) -> Reply<'_, bool>;
+
+    /// Ends the lease with nothing stored, if `token` still holds it. If it does not, the waiters are
+    /// notified all the same, since the note that they wait was lost with the lease.
+    fn release(&self, slot: Slot, token: u64, reason: Option<ReleaseReason>) -> Reply<'_, ()>;
+}
+
+/// For a backend that expires entries and cannot sweep them itself.
+pub(crate) trait Upkeep: Sync {
+    /// Keeps the entry with this id for `ttl` from now, without changing its age.
+    fn extend(&self, slot: Slot, id: u64, ttl: Millis) -> Reply<'_, ()>;
+
+    /// Notes that no purge up to `position` has touched the entry with this id.
+    fn mark_checked(&self, slot: Slot, id: u64, position: Position) -> Reply<'_, ()>;
 }
 
 /// The fleet-wide limit on loads.

@@ -73,6 +73,9 @@ struct Shared {
     #[cfg(feature = "macros")]
     twins: twins::Twins,
     tag_use: Arc<TagUse>,
+    /// The state of services. It may hold the engine, so the engine must not hold it.
+    #[cfg(feature = "postgres")]
+    services: parking_lot::Mutex<Vec<Arc<dyn Send + Sync>>>,
     #[cfg(feature = "macros")]
     handler_service: std::sync::OnceLock<HandlerService>,
 }
@@ -108,6 +111,8 @@ impl Cache {
             #[cfg(feature = "macros")]
             twins: Default::default(),
             tag_use: Arc::default(),
+            #[cfg(feature = "postgres")]
+            services: Default::default(),
             #[cfg(feature = "macros")]
             handler_service: std::sync::OnceLock::new(),
         });
@@ -132,6 +137,21 @@ impl Cache {
     #[inline]
     pub(crate) fn modes(&self) -> &Arc<Modes> {
         &self.0.modes
+    }
+
+    /// Runs `work` until the cache is shut down or dropped, and again if its runtime ends first.
+    #[cfg(feature = "postgres")]
+    pub(crate) fn run_service<T, F>(&self, state: Arc<T>, work: fn(Arc<T>) -> F)
+    where
+        T: Send + Sync + 'static,
+        F: Future<Output: Send> + Send + 'static,
+    {
+        let weak = Arc::downgrade(&state);
+        self.0.services.lock().push(state);
+        self.engine().run_service(move |engine| {
+            let work = futures_util::future::OptionFuture::from(weak.upgrade().map(work));
+            async move { _ = engine.tasks.aborting.run_until_cancelled(work).await }
+        });
     }
 
     pub(crate) fn notes(&self) -> Option<&Arc<Notes>> {

@@ -17,7 +17,7 @@ use super::progress::{Progress, keep_bound};
 use super::reader::Reader;
 use super::setup;
 use super::source::StartSource;
-use super::wire::{Address, Client, PasswordProvider};
+use super::wire::{Address, PasswordProvider};
 use crate::core::{FOREVER, PurgeKind, Tag, duration};
 use crate::{Cache, KnownIds};
 
@@ -217,8 +217,7 @@ impl FollowerBuilder {
     pub async fn start(self) -> Result<Follower, FollowError> {
         let (engine, slot) = (self.cache.engine().clone(), self.slot.clone());
         let config = self.config()?;
-        let mut client = Client::new(&config.primary);
-        let server = setup::check(&mut client, &config, engine.shared_fleet().is_some()).await?;
+        let server = setup::check(&config, engine.shared_fleet().is_some()).await?;
         engine.start();
         engine.catch_up().await;
 
@@ -234,7 +233,9 @@ impl FollowerBuilder {
             Some(family)
         });
         let families = families.collect();
+        let patience = START.min(config.max_staleness);
         let context = Arc::new(Context {
+            bound_from: Instant::now() + patience - MARGIN,
             state: engine.purge_log.follow(slot, &server, stamp, families, engine.clock.now()),
             config,
             engine,
@@ -247,18 +248,16 @@ impl FollowerBuilder {
         if let Some(start) = self.source {
             let _ = context.source.set(start(context.following()).await?);
         }
-        let patience = START.min(context.config.max_staleness);
-        let (follower, started) = (Follower(context.clone()), Instant::now() + patience - MARGIN);
-        follower.0.engine.spawn_background(async move {
+        self.cache.run_service(context.clone(), |context| async move {
             tokio::select! {
                 biased;
-                never = keep_bound(&context, started) => match never {},
-                never = Progress::run(&context, client) => match never {},
-                never = Reader::run(&context) => match never {},
+                never = keep_bound(&context) => never,
+                never = Progress::run(&context) => never,
+                never = Reader::run(&context) => never,
             }
         });
-        follower.0.state.wait(patience, |it| it.purged_until.is_some()).await;
-        Ok(follower)
+        context.state.wait(patience, |it| it.purged_until.is_some()).await;
+        Ok(Follower(context))
     }
 
     fn config(&self) -> Result<Config, FollowError> {

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 use tokio::sync::watch;
-use tokio::time::sleep;
+use tokio::time::{Instant, sleep};
 
 use super::config::Config;
 use super::feed::{Feed, Purges};
@@ -26,6 +26,8 @@ pub(super) struct Context {
     pub(super) source: OnceLock<Arc<dyn Source>>,
     /// Tells this server's slot from one of the same name on another.
     pub(super) server: String,
+    /// Until then the follower is starting, and the bound is not yet in force.
+    pub(super) bound_from: Instant,
     /// As it was at the last look.
     pub(super) slot: watch::Sender<Slot>,
     /// What this node has to say as the slot's reader.

@@ -35,7 +35,8 @@ pub(super) struct Progress<'a> {
 }
 
 impl<'a> Progress<'a> {
-    pub(super) async fn run(context: &'a Context, client: Client) -> Infallible {
+    pub(super) async fn run(context: &'a Context) -> Infallible {
+        let client = Client::new(&context.config.primary);
         let (marks, log_end, epochs) = (VecDeque::new(), Lsn(0), [context.epoch(); 2]);
         let mut progress = Self { context, client, marks, log_end, epochs, has_missed: false };
         let (mut next_mark, mut pause, mut has_failed) = (Instant::now(), FIRST_PAUSE, false);
@@ -135,14 +136,13 @@ impl<'a> Progress<'a> {
     }
 }
 
-/// Doubts all that is followed whenever an entry could otherwise be older than the bound allows. Until
-/// `not_before`, the follower is still starting.
-pub(super) async fn keep_bound(context: &Context, not_before: Instant) -> Infallible {
+/// Doubts all that is followed whenever an entry could otherwise be older than the bound allows.
+pub(super) async fn keep_bound(context: &Context) -> Infallible {
     let bound = context.config.max_staleness;
     // A timer fires late on a busy node.
     let allowed = bound - (bound / 5).min(Duration::from_millis(500));
     let (mut progress, mut is_behind) = (context.state.progress.subscribe(), false);
-    let mut earliest = not_before;
+    let mut earliest = context.bound_from;
     loop {
         let due = progress.borrow_and_update().purged_until.map(|until| until + allowed);
         if due.is_some_and(|due| due > Instant::now()) && std::mem::take(&mut is_behind) {

@@ -11,7 +11,8 @@ use super::wire::Client;
 const INSUFFICIENT_PRIVILEGE: &str = "42501";
 
 /// Finds every fault at once, and returns the server's identifier if there is none.
-pub(super) async fn check(client: &mut Client, config: &Config, has_fleet: bool) -> Result<String> {
+pub(super) async fn check(config: &Config, has_fleet: bool) -> Result<String> {
+    let client = &mut Client::new(&config.primary);
     let catalog = Catalog::read(client, config).await?;
     // Tables first: one must have its replica identity before it is published.
     let mut faults = Vec::from_iter(catalog.table_faults().chain(&catalog.faults).cloned());

@@ -11,8 +11,8 @@ use tokio::time::{sleep, timeout};
 use super::redis::{Model, Notice};
 use crate::backend::redis::{Location, PAGE, Redis};
 use crate::backend::{
-    Backend, Claim, Claimed, Entries, Fence, Lock, Notifier, Page, Position, Record, ReleaseReason,
-    SharedLog, Slot, Upkeep, Urgency,
+    Backend, Claim, Claimed, Fence, Lock, Notifier, Page, Position, Record, ReleaseReason, Slot,
+    Upkeep, Urgency,
 };
 use crate::core::{Millis, Purge, PurgeKind, Tag};
 use crate::purge::CAPACITY;

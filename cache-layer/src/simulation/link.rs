@@ -14,8 +14,8 @@ use super::scenario::DEADLINE;
 use super::world::Shared;
 use super::zookeeper::is_reachable;
 use crate::backend::{
-    Acquired, Backend, BackendError, Claim, Claimed, Entries, Lock, LockService, Notices, Notifier,
-    Page, Position, Record, ReleaseReason, Reply, SharedLog, Slot, Upkeep,
+    Acquired, Backend, BackendError, Claim, Claimed, Lock, LockService, Notices, Notifier, Page,
+    Position, Record, ReleaseReason, Reply, Slot, Upkeep,
 };
 use crate::core::{Millis, Purge, duration};
 
@@ -76,16 +76,6 @@ impl Backend for Link {
         Box::pin(async {})
     }
 
-    fn lock(&self) -> Option<&dyn Lock> {
-        Some(self)
-    }
-
-    fn upkeep(&self) -> Option<&dyn Upkeep> {
-        Some(self)
-    }
-}
-
-impl Entries for Link {
     fn claim<'a>(&'a self, claim: &'a Claim) -> Reply<'a, Claimed> {
         let claim = claim.clone();
         self.send(true, move |redis| redis.claim(&claim))
@@ -94,6 +84,19 @@ impl Entries for Link {
     fn commit<'a>(&'a self, slot: Slot, token: u64, records: &'a [Record]) -> Reply<'a, bool> {
         let records = records.to_vec();
         self.send(true, move |redis| redis.commit(slot, token, &records))
+    }
+
+    fn exchange<'a>(&'a self, from: Position, purges: &'a [Purge], spare: u64) -> Reply<'a, Page> {
+        let purges = purges.to_vec();
+        self.send(false, move |redis| redis.exchange(from, &purges, spare))
+    }
+
+    fn lock(&self) -> Option<&dyn Lock> {
+        Some(self)
+    }
+
+    fn upkeep(&self) -> Option<&dyn Upkeep> {
+        Some(self)
     }
 }
 
@@ -114,13 +117,6 @@ impl Upkeep for Link {
 
     fn mark_checked(&self, slot: Slot, id: u64, position: Position) -> Reply<'_, ()> {
         self.send(false, move |redis| redis.mark_checked(slot, id, position))
-    }
-}
-
-impl SharedLog for Link {
-    fn exchange<'a>(&'a self, from: Position, purges: &'a [Purge], spare: u64) -> Reply<'a, Page> {
-        let purges = purges.to_vec();
-        self.send(false, move |redis| redis.exchange(from, &purges, spare))
     }
 }
 

@@ -21,14 +21,14 @@ pub struct FollowerStats {
 
 impl FollowerStats {
     pub(super) fn all(engine: &Engine) -> Vec<Self> {
-        let all = engine.purge_log.followers().into_iter().map(|followed| Self {
-            slot: followed.name.clone(),
-            lag_seconds: followed.lag(engine.clock.now()).as_secs_f64(),
-            retained_bytes: followed.retained_bytes.load(Relaxed),
-            reading: followed.is_reading.load(Relaxed),
-            rows: followed.rows.load(Relaxed),
-            full_purges: followed.full_purges.load(Relaxed),
-            faults: followed.faults.load(Relaxed),
+        let all = engine.purge_log.followers().into_iter().map(|it| Self {
+            slot: it.name.clone(),
+            lag_seconds: it.lag(engine.clock.now()).as_secs_f64(),
+            retained_bytes: it.retained_bytes.load(Relaxed),
+            reading: it.is_reading.load(Relaxed),
+            rows: it.rows.load(Relaxed),
+            full_purges: it.full_purges.load(Relaxed),
+            faults: it.faults.load(Relaxed),
         });
         all.collect()
     }

@@ -1,4 +1,4 @@
-//! Large entries are compressed on their way to the second tier.
+//! Large entries are compressed on their way to the backend.
 
 use std::sync::Arc;
 

@@ -38,7 +38,7 @@ async fn a_dropped_set_does_not_outlive_a_later_purge() {
 }
 
 #[tokio::test]
-async fn without_a_second_tier_a_dropped_set_completes() {
+async fn without_a_backend_a_dropped_set_completes() {
     let cache = Cache::builder().build().unwrap();
     cache.set("price", &policy(), 7_u32).now_or_never();
     assert_eq!(get(&cache, "price").await, 7);

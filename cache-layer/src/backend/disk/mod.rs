@@ -27,8 +27,8 @@ pub(crate) use self::budget::LEAST_BYTES;
 use self::entries::{Name, Row};
 use self::store::Store;
 use super::{
-    Backend, BackendError, Claim, Claimed, Entries, Notices, Notifier, Page, Position, Record,
-    ReleaseReason, Reply, SharedLog, Slot, Urgency,
+    Backend, BackendError, Claim, Claimed, Notices, Notifier, Page, Position, Record,
+    ReleaseReason, Reply, Slot, Urgency,
 };
 use crate::core::{KeyBuf, Purge, digest};
 
@@ -178,9 +178,7 @@ impl Backend for Disk {
             let _ = self.run(close).await;
         })
     }
-}
 
-impl Entries for Disk {
     fn claim<'a>(&'a self, claim: &'a Claim) -> Reply<'a, Claimed> {
         Box::pin(async move {
             let name = self.name_of(claim.slot);
@@ -221,9 +219,7 @@ impl Entries for Disk {
             Ok(true)
         })
     }
-}
 
-impl SharedLog for Disk {
     fn exchange<'a>(
         &'a self,
         from: Position,

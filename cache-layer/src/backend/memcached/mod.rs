@@ -25,8 +25,8 @@ use self::head::Head;
 use self::log::{Backoff, Log};
 use self::servers::Servers;
 use super::{
-    Backend, BackendError, Claim, Claimed, Entries, Lock, Notices, Notifier, Page, Position,
-    Record, ReleaseReason, Reply, SharedLog, Slot, Upkeep,
+    Backend, BackendError, Claim, Claimed, Lock, Notices, Notifier, Page, Position, Record,
+    ReleaseReason, Reply, Slot, Upkeep,
 };
 use crate::core::{Millis, Purge, duration, millis};
 
@@ -108,16 +108,6 @@ impl Backend for Memcached {
         Box::pin(async { self.servers.close() })
     }
 
-    fn lock(&self) -> Option<&dyn Lock> {
-        Some(self)
-    }
-
-    fn upkeep(&self) -> Option<&dyn Upkeep> {
-        Some(self)
-    }
-}
-
-impl Entries for Memcached {
     fn claim<'a>(&'a self, claim: &'a Claim) -> Reply<'a, Claimed> {
         self.call(claim.slot, move |slots| {
             slots.claim(claim, move |held_for| self.next_look(held_for))
@@ -127,29 +117,7 @@ impl Entries for Memcached {
     fn commit<'a>(&'a self, slot: Slot, token: u64, records: &'a [Record]) -> Reply<'a, bool> {
         self.call(slot, move |slots| slots.commit(slot, token, records))
     }
-}
 
-impl Lock for Memcached {
-    fn renew(&self, slot: Slot, token: u64, lease: Millis) -> Reply<'_, bool> {
-        self.call(slot, move |slots| slots.renew(slot, token, lease))
-    }
-
-    fn release(&self, slot: Slot, token: u64, reason: Option<ReleaseReason>) -> Reply<'_, ()> {
-        self.call(slot, move |slots| slots.release(slot, token, reason))
-    }
-}
-
-impl Upkeep for Memcached {
-    fn extend(&self, slot: Slot, id: u64, ttl: Millis) -> Reply<'_, ()> {
-        self.call(slot, move |slots| slots.extend(slot, id, ttl))
-    }
-
-    fn mark_checked(&self, slot: Slot, id: u64, position: Position) -> Reply<'_, ()> {
-        self.call(slot, move |slots| slots.mark_checked(slot, id, position))
-    }
-}
-
-impl SharedLog for Memcached {
     fn exchange<'a>(&'a self, from: Position, purges: &'a [Purge], _: u64) -> Reply<'a, Page> {
         let Self { names, known, backoff, servers, .. } = self;
         let log = Log { names, known, backoff, connections: servers.with_log() };
@@ -171,5 +139,33 @@ impl SharedLog for Memcached {
 
     fn is_volatile(&self) -> bool {
         true
+    }
+
+    fn lock(&self) -> Option<&dyn Lock> {
+        Some(self)
+    }
+
+    fn upkeep(&self) -> Option<&dyn Upkeep> {
+        Some(self)
+    }
+}
+
+impl Lock for Memcached {
+    fn renew(&self, slot: Slot, token: u64, lease: Millis) -> Reply<'_, bool> {
+        self.call(slot, move |slots| slots.renew(slot, token, lease))
+    }
+
+    fn release(&self, slot: Slot, token: u64, reason: Option<ReleaseReason>) -> Reply<'_, ()> {
+        self.call(slot, move |slots| slots.release(slot, token, reason))
+    }
+}
+
+impl Upkeep for Memcached {
+    fn extend(&self, slot: Slot, id: u64, ttl: Millis) -> Reply<'_, ()> {
+        self.call(slot, move |slots| slots.extend(slot, id, ttl))
+    }
+
+    fn mark_checked(&self, slot: Slot, id: u64, position: Position) -> Reply<'_, ()> {
+        self.call(slot, move |slots| slots.mark_checked(slot, id, position))
     }
 }

@@ -1,4 +1,4 @@
-//! Redis as the second tier. Each operation is one call of a Lua script in this folder.
+//! Redis as the backend. Each operation is one call of a Lua script in this folder.
 
 mod address;
 mod claims;
@@ -28,8 +28,8 @@ pub(crate) use self::log::PAGE;
 use self::names::{Names, hex};
 use self::script::{CHECKED, COMMIT, EXTEND, LeaseScript, RELEASE, RENEW, SHARE, Script};
 use super::{
-    Backend, BackendError, Claim, Claimed, Entries, Lock, Notices, Notifier, Page, Position,
-    Record, ReleaseReason, Reply, Report, SharedBudget, SharedLog, Slot, Upkeep,
+    Backend, BackendError, Claim, Claimed, Lock, Notices, Notifier, Page, Position, Record,
+    ReleaseReason, Reply, Report, SharedBudget, Slot, Upkeep,
 };
 use crate::core::{Millis, Purge};
 
@@ -90,20 +90,6 @@ impl Backend for Redis {
         Box::pin(async { self.connector.close() })
     }
 
-    fn lock(&self) -> Option<&dyn Lock> {
-        Some(self)
-    }
-
-    fn upkeep(&self) -> Option<&dyn Upkeep> {
-        Some(self)
-    }
-
-    fn budget(&self) -> Option<&dyn SharedBudget> {
-        Some(self)
-    }
-}
-
-impl Entries for Redis {
     fn claim<'a>(&'a self, claim: &'a Claim) -> Reply<'a, Claimed> {
         Box::pin(async move { self.connector.session()?.claims.claim(claim).await })
     }
@@ -117,6 +103,29 @@ impl Entries for Redis {
             let args = (hex(token), &self.names.channel, slot.bucket(), entries);
             self.run_as_holder(&COMMIT, slot, keys, args).await
         })
+    }
+
+    fn exchange<'a>(
+        &'a self,
+        from: Position,
+        purges: &'a [Purge],
+        spare_epoch: u64,
+    ) -> Reply<'a, Page> {
+        Box::pin(async move {
+            self.log.exchange(&self.connector.session()?.caller, from, purges, spare_epoch).await
+        })
+    }
+
+    fn lock(&self) -> Option<&dyn Lock> {
+        Some(self)
+    }
+
+    fn upkeep(&self) -> Option<&dyn Upkeep> {
+        Some(self)
+    }
+
+    fn budget(&self) -> Option<&dyn SharedBudget> {
+        Some(self)
     }
 }
 
@@ -149,19 +158,6 @@ impl Upkeep for Redis {
         Box::pin(async move {
             let args = (hex(id), names::checked(position));
             self.run(&CHECKED, &[self.names.key(slot, "entry")], args).await
-        })
-    }
-}
-
-impl SharedLog for Redis {
-    fn exchange<'a>(
-        &'a self,
-        from: Position,
-        purges: &'a [Purge],
-        spare_epoch: u64,
-    ) -> Reply<'a, Page> {
-        Box::pin(async move {
-            self.log.exchange(&self.connector.session()?.caller, from, purges, spare_epoch).await
         })
     }
 }

@@ -98,3 +98,20 @@ async fn a_commit_that_waits_for_a_standby_across_a_gap_is_purged_once_it_is_vis
     write.await.unwrap();
     eventually("the price is new", async || price(&node.cache, url).await == 11).await;
 }
+
+#[test]
+fn a_follower_whose_runtime_has_ended_starts_again_on_the_next_and_ends_with_its_cache() {
+    let runtime = || tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
+    let postgres = database();
+    let node = runtime().block_on(async {
+        let node = Node::alone(|cache| following(cache, &postgres.url())).await;
+        node.fill(TAGS).await;
+        node
+    });
+    postgres.query(CHANGE);
+    runtime().block_on(async {
+        node.until_purged("product:1").await;
+        drop(node);
+        eventually("no slot is left", async || slots(&postgres).is_empty()).await;
+    });
+}

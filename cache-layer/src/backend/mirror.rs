@@ -17,7 +17,7 @@ const REPEATS: usize = 5000;
 const RESEND: Millis = 5 * SECOND;
 
 #[derive(Default)]
-pub(super) struct LogFollower {
+pub(super) struct Mirror {
     epoch: u64,
     log: Log,
     /// Where the log last ended. In mid-log, a purge that has since been repeated is still to come.
@@ -31,7 +31,7 @@ pub(super) struct LogFollower {
     repeated: BTreeMap<Purge, Millis>,
 }
 
-impl LogFollower {
+impl Mirror {
     pub(super) fn position(&self) -> Position {
         Position { epoch: self.epoch, number: self.log.head() }
     }
@@ -107,7 +107,7 @@ impl LogFollower {
             (self.epoch, self.log) = (page.epoch, Log::default());
         }
         if lost {
-            // Stale rather than gone, so that the entries refill the second tier at the guard's pace.
+            // Stale rather than gone, so that the entries refill the backend at the guard's pace.
             purges.push((Purge::soft(Tag::ALL), now));
             self.requeue();
         }
@@ -171,59 +171,59 @@ mod tests {
     }
 
     #[test]
-    fn an_entry_is_trusted_only_within_what_the_follower_has_seen() {
-        let mut follower = LogFollower::default();
-        assert_eq!(follower.apply(&page(7, 0, &[5]), 100), (vec![(A, 90)], false));
-        assert_eq!(follower.log.last_purges(&[A.tag]), (Some(90), None));
+    fn an_entry_is_trusted_only_within_what_the_mirror_has_seen() {
+        let mut mirror = Mirror::default();
+        assert_eq!(mirror.apply(&page(7, 0, &[5]), 100), (vec![(A, 90)], false));
+        assert_eq!(mirror.log.last_purges(&[A.tag]), (Some(90), None));
         let validities =
-            [at(7, 4), at(7, 5), at(7, 6), at(8, 5)].map(|seen| follower.validity(&[A.tag], seen));
+            [at(7, 4), at(7, 5), at(7, 6), at(8, 5)].map(|seen| mirror.validity(&[A.tag], seen));
         assert_eq!(
             validities,
             [Validity::Purged, Validity::Clean, Validity::Purged, Validity::Purged]
         );
-        let good = |seen, then| follower.was_good(&[A.tag], seen, then);
+        let good = |seen, then| mirror.was_good(&[A.tag], seen, then);
         assert!(good(at(7, 3), at(7, 4)) && !good(at(7, 3), at(7, 5)));
         assert!(!good(at(8, 3), at(7, 4)) && !good(at(7, 3), at(8, 4)));
     }
 
     #[test]
     fn a_purge_hides_entries_until_it_has_been_read_back() {
-        let mut follower = LogFollower::default();
-        follower.apply(&page(7, 0, &[]), 0);
-        follower.queue(Purge::soft(A.tag));
-        assert_eq!(follower.validity(&[A.tag], at(7, 0)), Validity::Stale);
-        follower.queue(A);
-        assert_eq!(follower.send(500), [[A, Purge::soft(A.tag)]]);
+        let mut mirror = Mirror::default();
+        mirror.apply(&page(7, 0, &[]), 0);
+        mirror.queue(Purge::soft(A.tag));
+        assert_eq!(mirror.validity(&[A.tag], at(7, 0)), Validity::Stale);
+        mirror.queue(A);
+        assert_eq!(mirror.send(500), [[A, Purge::soft(A.tag)]]);
         assert_eq!(
-            (follower.validity(&[A.tag], at(7, 0)), follower.undelivered()),
+            (mirror.validity(&[A.tag], at(7, 0)), mirror.undelivered()),
             (Validity::Purged, 2)
         );
-        follower.confirm(0);
-        assert_eq!(follower.validity(&[A.tag], at(7, 0)), Validity::Clean);
+        mirror.confirm(0);
+        assert_eq!(mirror.validity(&[A.tag], at(7, 0)), Validity::Clean);
     }
 
     #[test]
     fn a_new_epoch_makes_all_stale_and_sends_recent_purges_again() {
-        let mut follower = LogFollower::default();
-        follower.apply(&page(7, 0, &[5]), 0);
+        let mut mirror = Mirror::default();
+        mirror.apply(&page(7, 0, &[5]), 0);
         for (purge, now) in [(Purge::hard(Tag(2)), 999), (A, 1000)] {
-            follower.queue(purge);
-            follower.send(500);
-            follower.confirm(now);
+            mirror.queue(purge);
+            mirror.send(500);
+            mirror.confirm(now);
         }
-        follower.confirm(1000 + RESEND);
-        assert_eq!(follower.apply(&page(8, 0, &[]), 9), (vec![(Purge::soft(Tag::ALL), 9)], true));
-        assert_eq!((follower.position(), follower.send(500)), (at(8, 0), vec![vec![A]]));
+        mirror.confirm(1000 + RESEND);
+        assert_eq!(mirror.apply(&page(8, 0, &[]), 9), (vec![(Purge::soft(Tag::ALL), 9)], true));
+        assert_eq!((mirror.position(), mirror.send(500)), (at(8, 0), vec![vec![A]]));
     }
 
     #[test]
     fn a_purge_is_not_repeated_for_ever_by_breaks_in_quick_succession() {
-        let mut follower = LogFollower::default();
-        follower.queue(A);
+        let mut mirror = Mirror::default();
+        mirror.queue(A);
         let sends = [0, 3000, 6000, 9000].map(|now| {
-            let batches = follower.send(500).len();
-            follower.confirm(now);
-            follower.requeue();
+            let batches = mirror.send(500).len();
+            mirror.confirm(now);
+            mirror.requeue();
             batches
         });
         assert_eq!(sends, [1, 1, 1, 0]);
@@ -231,34 +231,34 @@ mod tests {
 
     #[test]
     fn a_break_repeats_what_was_unconfirmed_and_a_bounded_part_of_the_rest() {
-        let mut follower = LogFollower::default();
-        (1..=QUEUE as u64).for_each(|n| follower.queue(Purge::soft(Tag(n))));
-        follower.send(500);
-        follower.confirm(0);
-        follower.queue(A);
-        follower.send(500);
-        follower.requeue();
-        let again = follower.send(500).concat();
+        let mut mirror = Mirror::default();
+        (1..=QUEUE as u64).for_each(|n| mirror.queue(Purge::soft(Tag(n))));
+        mirror.send(500);
+        mirror.confirm(0);
+        mirror.queue(A);
+        mirror.send(500);
+        mirror.requeue();
+        let again = mirror.send(500).concat();
         assert!(again.contains(&A));
         assert_eq!(again.len(), REPEATS + 1);
     }
 
     #[test]
     fn missed_or_overflowing_purges_become_one_of_everything() {
-        let mut follower = LogFollower::default();
-        assert_eq!(follower.apply(&page(7, 3, &[]), 9).0, [(Purge::hard(Tag::ALL), 9)]);
-        assert_eq!(follower.apply(&page(7, 3, &[]), 9).0, []);
-        (1..=QUEUE as u64).for_each(|n| follower.queue(Purge::hard(Tag(n))));
-        assert_eq!(follower.undelivered(), QUEUE);
-        follower.queue(Purge::soft(Tag(1)));
-        assert_eq!(follower.send(500), [[Purge::hard(Tag::ALL)]]);
+        let mut mirror = Mirror::default();
+        assert_eq!(mirror.apply(&page(7, 3, &[]), 9).0, [(Purge::hard(Tag::ALL), 9)]);
+        assert_eq!(mirror.apply(&page(7, 3, &[]), 9).0, []);
+        (1..=QUEUE as u64).for_each(|n| mirror.queue(Purge::hard(Tag(n))));
+        assert_eq!(mirror.undelivered(), QUEUE);
+        mirror.queue(Purge::soft(Tag(1)));
+        assert_eq!(mirror.send(500), [[Purge::hard(Tag::ALL)]]);
     }
 
     #[test]
     fn overflowing_soft_purges_stay_soft() {
-        let mut follower = LogFollower::default();
-        follower.queue(A);
-        (1..=QUEUE as u64).for_each(|n| follower.queue(Purge::soft(Tag(n))));
-        assert_eq!(follower.send(500), [[Purge::soft(Tag::ALL), A]]);
+        let mut mirror = Mirror::default();
+        mirror.queue(A);
+        (1..=QUEUE as u64).for_each(|n| mirror.queue(Purge::soft(Tag(n))));
+        assert_eq!(mirror.send(500), [[Purge::soft(Tag::ALL), A]]);
     }
 }
