@@ -182,7 +182,7 @@ async fn the_file_stays_within_its_size_and_keeps_the_latest_entries() {
                 let pad = random.usize(..largest) >> (random.u8(..2) * 6);
                 items.push(format!("{}?pad={pad}", items.len()));
                 site.item(items.last().unwrap()).await;
-                written += pad as u64 + 2000;
+                written += pad as u64 + 700;
             }
             site.cache.invalidate_tags((0..10).map(|tag| format!("{run} {tag}"))).await;
             assert!(site.has_disk(), "the store gave up with entries of up to {largest} bytes");
@@ -275,7 +275,8 @@ async fn the_popular_urls_of_a_warm_up_survive_a_restart() {
 async fn a_file_written_by_this_format_is_still_read() {
     let fixture = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/operate/disk-fixture.bin");
     let (_folder, file) = scratch_file();
-    let start = |edition| Site::new(Cache::builder().disk(&file, MIB), Policy::pinned(), edition);
+    let settings = || Cache::builder().disk(&file, MIB).version("");
+    let start = |edition| Site::new(settings(), Policy::pinned().public(), edition);
     let value = async |site: &Site, number: u32| {
         let load = move || async move { Ok::<_, Infallible>(number) };
         site.cache.get_or_load("answer", &Policy::pinned(), load).await.unwrap()
@@ -294,6 +295,18 @@ async fn a_file_written_by_this_format_is_still_read() {
     let site = start("new");
     assert_eq!([site.item("0?pad=5000").await, site.item(1).await], ["old", "new"]);
     assert_eq!(value(&site, 0).await, 42);
+    site.cache.shutdown().await;
+
+    // Its entries make room like any others.
+    for run in 1..=3 {
+        let site = start("new");
+        for id in 0..20 {
+            site.item(format!("{run}{id}?pad=15000")).await;
+        }
+        site.cache.shutdown().await;
+    }
+    let site = start("newer");
+    assert_eq!([site.item("0?pad=5000").await, site.item("319?pad=15000").await], ["newer", "new"]);
 }
 
 #[cfg(unix)]

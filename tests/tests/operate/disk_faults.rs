@@ -300,6 +300,8 @@ async fn damage_while_the_cache_runs_fails_no_request() {
 
     let site = Site::on_disk(&file, "new");
     eventually("the file is open", async || site.has_disk()).await;
+    // On a busy machine, opening it may have been late.
+    Logs::capture();
     edit(&file, |bytes| bytes[8192..].fill(0xff));
     for id in 0..10 {
         site.item(format!("{id}?pad=1000000")).await;

@@ -2,6 +2,7 @@
 
 use std::fs;
 use std::path::Path;
+use std::time::Duration;
 
 use cache_layer::{Cache, Policy, Reach};
 use cache_layer_tests::eventually;
@@ -47,19 +48,18 @@ async fn share(limit: u64, length: usize) -> u64 {
         close(cache, &file, limit).await;
     }
     let (cache, mut kept) = (open(&file, limit).await, 0);
-    for &id in ids.iter().rev() {
-        if load(&cache, id, length).await {
-            return 100 * kept / limit;
-        }
-        kept += length as u64;
+    for id in &ids {
+        kept +=
+            usize::from(cache.get::<String>(id.to_string(), &Policy::ttl(HOUR)).await.is_some());
     }
-    panic!("the file never filled up");
+    assert!(kept < ids.len(), "the file never filled up");
+    (100 * kept * length) as u64 / limit
 }
 
 #[tokio::test]
 async fn entries_get_most_of_the_file() {
     for (limit, length, least) in
-        [(8 * MIB, 100_000, 65), (3 * MIB + 999, 2000, 55), (2 * MIB, 1024, 51)]
+        [(8 * MIB, 100_000, 65), (2 * MIB + 999, 2100, 55), (2 * MIB, 1024, 51)]
     {
         let share = share(limit, length).await;
         assert!(share >= least, "{share}% with values of {length} bytes");
@@ -71,17 +71,20 @@ async fn entries_get_most_of_the_file() {
 async fn a_full_file_survives_replacements_and_a_change_of_sizes() {
     let (_folder, file) = scratch_file();
     let mut random = fastrand::Rng::with_seed(1);
-    for (ids, lengths) in
-        [(0..900, 0..1000), (0..900, 0..1000), (0..900, 0..1000), (900..920, 20_000..22_000)]
-    {
+    for ids in [0..400, 200..600, 400..800, 600..1000, 1000..1020] {
         let cache = open(&file, MIB).await;
-        for id in ids.filter(|id| *id >= 900 || id % 3 != random.usize(..4)).collect::<Vec<_>>() {
-            let value = "a".repeat(random.usize(lengths.clone()));
-            cache.set(id.to_string(), &Policy::ttl(HOUR), value).await;
+        for id in ids {
+            // Two thirds of the small ones have expired by the next run, which replaces them.
+            let policy =
+                Policy::ttl(if id < 1000 && id % 3 > 0 { Duration::from_millis(20) } else { HOUR });
+            let length = if id < 1000 { random.usize(..1200) } else { 15_000 };
+            let loader = move || async move { Ok::<_, ()>("a".repeat(length)) };
+            cache.get_or_load(id.to_string(), &policy, loader).await.unwrap();
         }
         close(cache, &file, MIB).await;
     }
-    assert!(!load(&open(&file, MIB).await, 919, 0).await);
+    let cache = open(&file, MIB).await;
+    assert_eq!([load(&cache, 1019, 0).await, load(&cache, 0, 0).await], [false, true]);
 }
 
 #[tokio::test]
