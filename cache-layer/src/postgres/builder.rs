@@ -96,7 +96,7 @@ impl FollowerBuilder {
     /// `char(n)` loses its padding, and `NULL` is empty.
     ///
     /// Every tag that fits a template is purged after a `TRUNCATE`, a change to the table's
-    /// definition, or changes that name over 10,000 of them at once. The same goes for each update or
+    /// definition, or changes that name over 20,000 of them at once. The same goes for each update or
     /// delete if a tag's column is outside the replica identity, which is the primary key by default.
     /// It goes for every change if the column is generated, or its equal values can be spelt differently.
     /// Only integers, `uuid`, `date`, booleans, enums, `numeric` with no fraction, text under a

@@ -9,7 +9,8 @@ use tokio::sync::watch;
 use tokio::time::{Instant, sleep};
 
 use super::config::Config;
-use super::feed::{Feed, Purges};
+use super::feed::Feed;
+use super::purges::Purges;
 use super::slot::{Announcement, Slot};
 use super::source::{Following, Source};
 use crate::backend::Fleet;
@@ -84,12 +85,9 @@ impl Context {
     }
 
     /// Purges on this node at once, and queues for the others. Returns how many purges that took.
-    pub(super) fn purge(&self, mut purges: Purges) -> usize {
-        if self.source().is_none() {
-            purges.derived = Default::default();
-        }
+    pub(super) fn purge(&self, purges: Purges) -> usize {
         self.state.full_purges.fetch_add(purges.any_is_whole().into(), Relaxed);
-        let purges = purges.into_set(&self.config.feeds);
+        let purges = purges.into_set();
         purges.iter().for_each(|&purge| self.engine.purge(purge, PurgeSource::Database));
         purges.len()
     }
@@ -98,11 +96,7 @@ impl Context {
     /// stay as fallbacks, and a CDN's are only made stale.
     pub(super) fn doubt_everything(&self) {
         let (feeds, mut doubted) = (&self.config.feeds, Vec::new());
-        let mut everything = Purges::everything(feeds);
-        if self.source().is_none() {
-            everything.derived = Default::default();
-        }
-        for purge in everything.into_set(feeds) {
+        for purge in self.everything().into_set() {
             if purge.kind == PurgeKind::Hard && !feeds.iter().any(|feed| feed.is_refill(purge)) {
                 doubted.push(purge.tag);
                 self.engine.announce(Purge::soft(purge.tag), PurgeSource::Database);
@@ -114,6 +108,14 @@ impl Context {
     }
 
     pub(super) fn purge_everything(&self) -> usize {
-        self.purge(Purges::everything(&self.config.feeds))
+        self.purge(self.everything())
+    }
+
+    pub(super) fn everything(&self) -> Purges {
+        let mut purges = Purges::default();
+        let of_source = self.source().map(|_| Purge::hard(Purges::EVERYTHING));
+        let of_feeds = self.config.feeds.iter().map(|feed| feed.whole);
+        of_feeds.chain(of_source).for_each(|whole| purges.add_whole(whole));
+        purges
     }
 }

@@ -3,7 +3,8 @@
 use foldhash::{HashMap, HashSet};
 use pgwire_replication::Lsn;
 
-use super::feed::{Feed, Purges, Target};
+use super::feed::{Feed, Target};
+use super::purges::Purges;
 use super::source::{Change, Source};
 use super::wire::pgoutput::{Cell, Column, Message, Oid};
 
@@ -105,7 +106,7 @@ impl Decoder {
                     self.relations.remove(&oid);
                 }
                 self.block_columns.as_mut().unwrap_or(&mut self.columns).insert(oid, columns);
-                self.open.as_mut()?.purges.derived.may_be_altered = true;
+                self.open.as_mut()?.purges.may_be_altered = true;
             }
             Message::Change { relation, old, new } => {
                 let open = self.open.as_mut()?;
@@ -114,24 +115,24 @@ impl Decoder {
                 let columns = columns.map_or(&[][..], Vec::as_slice);
                 let change = Change { columns, old: old.as_deref(), new: new.as_deref() };
                 open.rows += u64::from(!indexes.is_empty() || source.is_some());
-                source.inspect(|it| it.change(relation, &change, &mut open.purges.derived));
+                source.inspect(|it| it.change(relation, &change, &mut open.purges));
                 for &index in indexes {
                     let is_wide = match self.widening.get(index).copied().unwrap_or_default() {
-                        Widening::Never => open.purges.has_whole(index),
+                        Widening::Never => open.purges.has_whole(feeds[index].whole),
                         Widening::WithOldRow => old.is_some() && feeds[index].family().is_some(),
                         Widening::Always => true,
                     };
-                    if is_wide || change.add_to(&mut open.purges, index, &feeds[index]).is_none() {
-                        open.purges.add_whole(index);
+                    if is_wide || change.add_to(&mut open.purges, &feeds[index]).is_none() {
+                        open.purges.add_whole(feeds[index].whole);
                     }
                 }
             }
             Message::Truncate(relations) => {
                 let open = self.open.as_mut()?;
                 for relation in relations {
-                    source.inspect(|it| it.truncate(relation, &mut open.purges.derived));
+                    source.inspect(|it| it.truncate(relation, &mut open.purges));
                     let indexes = open.feeds_of(relation, &self.relations);
-                    indexes.iter().for_each(|&index| open.purges.add_whole(index));
+                    indexes.iter().for_each(|&index| open.purges.add_whole(feeds[index].whole));
                 }
             }
             Message::Type { .. } | Message::Other => {}
@@ -155,7 +156,7 @@ impl Transaction {
 
 impl Change<'_> {
     /// `None` if a value that the template needs is not in the stream.
-    fn add_to(&self, purges: &mut Purges, index: usize, feed: &Feed) -> Option<()> {
+    fn add_to(&self, purges: &mut Purges, feed: &Feed) -> Option<()> {
         let render = |is_old| feed.template.render_with(|name| self.value(name, is_old));
         // An id that is gone does a filter no harm.
         let needs_old = self.old.is_some() && matches!(feed.target, Target::Tags(_));
@@ -163,7 +164,7 @@ impl Change<'_> {
         let new = if self.new.is_some() { Some(render(false)?) } else { None };
         let new = new.filter(|new| Some(new) != old.as_ref());
         let old = old.filter(|_| needs_old);
-        old.iter().chain(&new).for_each(|text| purges.add(index, feed, text));
+        old.iter().chain(&new).for_each(|text| purges.add(feed.whole, [feed.purge(text)]));
         Some(())
     }
 

@@ -14,6 +14,7 @@ mod feed;
 mod follower;
 mod gap;
 mod progress;
+mod purges;
 mod reader;
 mod setup;
 mod slot;
@@ -29,6 +30,7 @@ pub use self::error::FollowError;
 pub use self::follower::Follower;
 #[cfg(all(feature = "sqlx", unix))]
 pub(crate) use self::{
-    source::{Change, Derived, Following, Source},
+    purges::Purges,
+    source::{Change, Following, Source},
     wire::{Address, Client, dial, pgoutput::Cell},
 };

@@ -12,8 +12,8 @@ use tokio::time::{Instant, sleep};
 use super::catalog::{Catalog, refuse};
 use super::context::Context;
 use super::error::{FollowError, Result};
-use super::feed::Purges;
 use super::gap::{self, Gap};
+use super::purges::Purges;
 use super::slot::{self, Announcement, Session, Slot};
 use super::stream::Stream;
 use super::visibility::Servers;
@@ -177,10 +177,10 @@ impl<'a> Reader<'a> {
         (self.failure, self.pause) = (None, RETRY);
         report(self.context, latest, Some(&known));
         stream.set_catalog(latest);
-        let mut purges = Purges::default();
+        let (feeds, mut purges) = (&self.context.config.feeds, Purges::default());
         for (table, before) in latest.tables.iter().zip(&known.tables) {
             if table.is_unpublished || table.version != before.version {
-                table.feeds.iter().for_each(|&index| purges.add_whole(index));
+                table.feeds.iter().for_each(|&index| purges.add_whole(feeds[index].whole));
             }
         }
         if purges.any_is_whole() {

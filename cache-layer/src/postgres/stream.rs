@@ -15,7 +15,7 @@ use super::catalog::{self, Catalog};
 use super::context::Context;
 use super::decoder::{Decoder, FeedsByRelation, Transaction};
 use super::error::{FollowError, Result};
-use super::feed::Purges;
+use super::purges::Purges;
 use super::visibility::{LONGEST_PAUSE, Servers};
 use super::wire::pgoutput::Message;
 use super::wire::{Receiver, Sender};
@@ -84,7 +84,7 @@ impl<'a> Stream<'a> {
 
     /// Purges everything once this transaction has ended, and drops `pending` when the fleet has that.
     pub(super) async fn purge_everything_after(&self, xid: u32, pending: Arc<()>) {
-        let purges = Purges::everything(&self.context.config.feeds);
+        let purges = self.context.everything();
         let transaction = Transaction { xid: Some(xid), purges, ..Transaction::default() };
         self.enqueue(transaction, Cause::Gap { _until_delivered: pending }).await;
     }
@@ -182,11 +182,13 @@ impl<'a> Stream<'a> {
             let relations = &mut self.decoder.lock().relations;
             for oid in all.unknown {
                 let feeds = relations.entry(oid).or_default();
-                feeds.iter().for_each(|&index| all.purges.add_whole(index));
+                feeds
+                    .iter()
+                    .for_each(|&index| all.purges.add_whole(context.config.feeds[index].whole));
             }
         }
         if let Some(source) = context.source() {
-            source.confirm(&mut all.purges.derived).await?;
+            source.confirm(&mut all.purges).await?;
         }
         let purges = context.purge(all.purges);
         context.state.rows.fetch_add(all.rows, Relaxed);

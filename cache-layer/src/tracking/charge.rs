@@ -9,7 +9,7 @@ use super::tags::{ANY_WRITE, BOUNDED, Rows, lagging};
 use super::tracker::Tracker;
 use crate::core::millis;
 use crate::origin::RunningLoad;
-use crate::postgres::Derived;
+use crate::postgres::Purges;
 
 pub(super) struct Charges<'a> {
     tracker: &'a Tracker,
@@ -29,7 +29,7 @@ impl<'a> Charges<'a> {
             let mut dependencies = self.load.dependencies();
             dependencies.declined = true;
             // For a client that writes, and then joins this load.
-            dependencies.tag([ANY_WRITE, Derived::EVERYTHING]);
+            dependencies.tag([ANY_WRITE, Purges::EVERYTHING]);
             drop(dependencies);
             self.note(if self.is_own { reason } else { Reason::NoOwner });
         }

@@ -15,7 +15,7 @@ use tokio::time::{Instant, sleep};
 use super::catalog::Catalog;
 use super::tags;
 use crate::core::{Purge, PurgeSource, Tag};
-use crate::postgres::{Client, Derived, FollowError, Following};
+use crate::postgres::{Client, FollowError, Following, Purges};
 
 pub(super) struct Schema {
     following: Following,
@@ -102,7 +102,7 @@ impl Schema {
             // A change to the schema could otherwise go unseen for longer than the bound.
             let is_blind = *tracks && self.known.read().1.elapsed() + *tick > *max_staleness;
             if std::mem::replace(&mut was_blind, is_blind) != is_blind {
-                let doubted = Vec::from_iter(is_blind.then_some(Derived::EVERYTHING));
+                let doubted = Vec::from_iter(is_blind.then_some(Purges::EVERYTHING));
                 engine.purge_log.doubt(self.doubt, doubted);
             }
             let now = Instant::now();

@@ -13,7 +13,7 @@ use super::tags::{ANY_WRITE, Rows, lagging};
 use super::writes;
 use crate::core::Purge;
 use crate::origin::Running;
-use crate::postgres::{Change, Derived, FollowError, FollowerBuilder, Following, Source};
+use crate::postgres::{Change, FollowError, FollowerBuilder, Following, Purges, Source};
 
 pub(super) struct Tracker {
     pub(super) following: Following,
@@ -82,8 +82,9 @@ impl Tracker {
     }
 
     /// `change` is `None` for one that is of every row.
-    fn derive(&self, relation: Oid, change: Option<&Change<'_>>, derived: &mut Derived) {
-        derived.add(Derived::EVERYTHING, [Purge::hard(ANY_WRITE), Purge::soft(lagging(ANY_WRITE))]);
+    fn derive(&self, relation: Oid, change: Option<&Change<'_>>, derived: &mut Purges) {
+        let any_write = [Purge::hard(ANY_WRITE), Purge::soft(lagging(ANY_WRITE))];
+        derived.add(Purge::hard(Purges::EVERYTHING), any_write);
         let catalog = self.schema.catalog();
         let Some(table) = catalog.table(relation) else {
             derived.assumed.insert((relation, 0));
@@ -91,7 +92,7 @@ impl Tracker {
         };
         for table in table.read_through.iter().filter_map(|&oid| catalog.table(oid)) {
             derived.assumed.insert((table.oid, table.version));
-            let whole = Rows::of(table.oid).whole();
+            let whole = Purge::hard(Rows::of(table.oid).whole());
             if !derived.has_whole(whole) {
                 match change.and_then(|change| writes::purges(table, change)) {
                     Some(purges) => derived.add(whole, purges),
@@ -103,16 +104,16 @@ impl Tracker {
 }
 
 impl Source for Tracker {
-    fn change(&self, relation: Oid, change: &Change<'_>, derived: &mut Derived) {
+    fn change(&self, relation: Oid, change: &Change<'_>, derived: &mut Purges) {
         self.derive(relation, Some(change), derived);
     }
 
-    fn truncate(&self, relation: Oid, derived: &mut Derived) {
+    fn truncate(&self, relation: Oid, derived: &mut Purges) {
         self.derive(relation, None, derived);
     }
 
     /// Tags that were derived by an outdated catalog may not be those that loads now take.
-    fn confirm<'a>(&'a self, derived: &'a mut Derived) -> BoxFuture<'a, Result<(), FollowError>> {
+    fn confirm<'a>(&'a self, derived: &'a mut Purges) -> BoxFuture<'a, Result<(), FollowError>> {
         Box::pin(async move {
             if derived.may_be_altered {
                 self.schema.refresh().await?;
@@ -122,7 +123,9 @@ impl Source for Tracker {
                 let Some(table) = catalog.table(oid).filter(|it| it.version != version) else {
                     continue;
                 };
-                table.read_through.iter().for_each(|&oid| derived.add_whole(Rows::of(oid).whole()));
+                for &oid in &table.read_through {
+                    derived.add_whole(Purge::hard(Rows::of(oid).whole()));
+                }
             }
             Ok(())
         })

@@ -269,31 +269,21 @@ async fn the_popular_urls_of_a_warm_up_survive_a_restart() {
     }
 }
 
-/// If this fails, files in the field have become useless. If that is meant, raise the format's number
-/// and run the test with `WRITE_FIXTURE=1`.
+/// Commit `097b1bf` wrote the fixture.
 #[tokio::test]
-async fn a_file_written_by_this_format_is_still_read() {
+async fn a_file_of_format_1_is_still_read() {
     let fixture = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/operate/disk-fixture.bin");
     let (_folder, file) = scratch_file();
     let settings = || Cache::builder().disk(&file, MIB).version("");
-    let start = |edition| Site::new(settings(), Policy::pinned().public(), edition);
+    let start = |edition| Site::new(settings(), Policy::pinned(), edition);
     let value = async |site: &Site, number: u32| {
         let load = move || async move { Ok::<_, Infallible>(number) };
         site.cache.get_or_load("answer", &Policy::pinned(), load).await.unwrap()
     };
-    if std::env::var_os("WRITE_FIXTURE").is_some() {
-        let site = start("old");
-        tokio::join!(site.item("0?pad=5000"), site.item(1), value(&site, 42));
-        site.cache.invalidate_tag("item:1").await;
-        site.cache.shutdown().await;
-        // So that it is not in the future of any machine.
-        let mut bytes = fs::read(&file).unwrap();
-        bytes[TIME].fill(0);
-        fs::write(&fixture, bytes).unwrap();
-    }
     fs::copy(&fixture, &file).unwrap();
     let site = start("new");
-    assert_eq!([site.item("0?pad=5000").await, site.item(1).await], ["old", "new"]);
+    // Its responses have a policy that is not `public`, so that release may have stored one user's.
+    assert_eq!(site.item("0?pad=5000").await, "new");
     assert_eq!(value(&site, 0).await, 42);
     site.cache.shutdown().await;
 
@@ -306,7 +296,7 @@ async fn a_file_written_by_this_format_is_still_read() {
         site.cache.shutdown().await;
     }
     let site = start("newer");
-    assert_eq!([site.item("0?pad=5000").await, site.item("319?pad=15000").await], ["newer", "new"]);
+    assert_eq!((value(&site, 0).await, &*site.item("319?pad=15000").await), (0, "new"));
 }
 
 #[cfg(unix)]

@@ -24,7 +24,7 @@ use super::key::Oid;
 use super::reason::Reason;
 use super::tags;
 use crate::core::Tag;
-use crate::postgres::Derived;
+use crate::postgres::Purges;
 
 /// A statement whose shape is known, to see whether this server's trees are read rightly.
 pub(super) const TRIAL: &str = include_str!("../sql/trial.sql");
@@ -56,7 +56,7 @@ impl Analysis {
         let is_understood = is_format_known && !survey.has_unknown_node;
         let shape = is_understood.then(|| walk::shape_of(query)).flatten();
 
-        let (mut tags, mut widened) = (vec![Derived::EVERYTHING], Vec::new());
+        let (mut tags, mut widened) = (vec![Purges::EVERYTHING], Vec::new());
         let mut tables = Vec::new();
         for &oid in &survey.relations {
             let Some(table) = catalog.table(oid) else {

@@ -17,7 +17,7 @@ use self::table::{Relation, Relations};
 use super::key::Oid;
 use super::tags;
 use crate::core::Tag;
-use crate::postgres::{Client, Derived, FollowError};
+use crate::postgres::{Client, FollowError, Purges};
 
 const VERSION: &str =
     concat!(include_str!("../sql/parts.sql"), "SELECT sum(version) AS version FROM versions");
@@ -122,7 +122,7 @@ impl Catalog {
     /// What ends the entries that `earlier` may have made wrong.
     pub(super) fn altered_since(&self, earlier: &Self) -> Vec<Tag> {
         if self.shared_version != earlier.shared_version {
-            return vec![Derived::EVERYTHING];
+            return vec![Purges::EVERYTHING];
         }
         let names = BTreeSet::from_iter(self.versions.keys().chain(earlier.versions.keys()));
         let altered =

@@ -113,7 +113,7 @@ async fn it_logs_in_with_scram_over_verified_tls() {
     let by_name = verified.replace("127.0.0.1", "localhost");
     let bound = format!("{verified}&channel_binding=require");
     for (url, fault) in [
-        (&format!("{url}?sslmode=disable"), "no encryption"),
+        (&format!("{url}?sslmode=disable"), "no pg_hba.conf entry"),
         (&verified.replace("p%40ss", "wrong"), "password authentication failed"),
         (&verified.replace("root.crt", "server.crt"), "UnknownIssuer"),
         (&by_name, "not valid for name"),
