@@ -57,11 +57,10 @@
 //! # What it needs from you
 //!
 //! - **A hit runs nothing inside the layer.** Put authentication, request ids and tracing outside it.
-//! - **Say who a response is for.** A request with `Authorization`, `Cookie` or `X-Api-Key` bypasses a
-//!   `ttl` policy until you choose [`Policy::public`] or [`Policy::per_user`]. Identity of another kind
-//!   is invisible to the layer unless you [name it](CacheBuilder::credential_extension).
-//! - **Keep per-request secrets out of cached pages.** Everyone would get the same CSP nonce or CSRF token.
-//!   A session layer outside the cache needs [a setting](Policy::public).
+//! - **Say who a response is for.** A request with a cookie, or any header that may name a user, is not
+//!   shared under a `ttl` policy until you choose [`Policy::public`] or [`Policy::per_user`].
+//! - **Key what the cache cannot see.** A page that depends on the client's address, or holds a CSP nonce
+//!   or a CSRF token, would be shared.
 //! - **Give the database a statement timeout.** A query runs on when its [load times
 //!   out](CacheBuilder::load_timeout).
 //!
