@@ -39,7 +39,7 @@ pub(crate) fn encode(
     let kind = match &entry.content {
         Content::Value(_) => Kind::Value,
         Content::HitForMiss(why) => Kind::Pass(why.reason().into()),
-        Content::Varies(vary_names, _) => Kind::Varies(vary_names.to_vec()),
+        Content::Varies(variants) => Kind::Varies(variants.names.to_vec()),
     };
     let header =
         Header { seen, life: entry.life, cost: entry.cost, tags: entry.tags.clone(), kind };
@@ -95,7 +95,7 @@ pub(crate) fn decode(
             Content::Value(decode_value(&compression::decompress(value, length as usize)?)?)
         }
         Kind::Varies(vary_names) if vary_names.is_empty() => return None,
-        Kind::Varies(vary_names) => Content::Varies(vary_names.into(), Box::default()),
+        Kind::Varies(vary_names) => Content::varies(vary_names.into(), Box::default()),
         Kind::Pass(reason) => {
             let is_it = |why: &&Outcome| why.kind() == "pass" && why.reason() == &*reason;
             Content::HitForMiss(*Outcome::ALL.iter().find(is_it)?)
@@ -162,8 +162,10 @@ mod tests {
             let is_kept = matches!(again(Content::HitForMiss(why)), Some(Content::HitForMiss(it)) if it == why);
             assert_eq!(is_kept, why.kind() == "pass", "{why:?}");
         }
-        let varies = |names: Vec<Box<str>>| again(Content::Varies(names.into(), Box::default()));
-        assert!(matches!(varies(vec!["a".into()]), Some(Content::Varies(it, _)) if &*it[0] == "a"));
+        let varies = |names: Vec<Box<str>>| again(Content::varies(names.into(), Box::default()));
+        assert!(
+            matches!(varies(vec!["a".into()]), Some(Content::Varies(it)) if &*it.names[0] == "a")
+        );
         assert!(varies(vec![]).is_none());
     }
 

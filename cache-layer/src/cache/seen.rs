@@ -14,7 +14,7 @@ pub(crate) struct Seen {
 }
 
 impl Seen {
-    fn contains(&self, fact: impl Hash) -> bool {
+    pub(crate) fn contains(&self, fact: impl Hash) -> bool {
         self.hashes.read().contains(&self.hasher.hash_one(fact))
     }
 

@@ -9,10 +9,6 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use bytes::Bytes;
 
-/// A body up to this size is not counted. Its reader's connection holds as much in buffers, and slow
-/// readers of large bodies must not keep small ones from being cached.
-const SMALL: usize = 64 << 10;
-
 #[derive(Clone)]
 pub(crate) struct Budget {
     limit: usize,
@@ -20,6 +16,10 @@ pub(crate) struct Budget {
 }
 
 impl Budget {
+    /// A body up to this size is not counted. Its reader's connection holds as much in buffers, and slow
+    /// readers of large bodies must not keep small ones from being cached.
+    pub(crate) const SMALL: usize = 64 << 10;
+
     /// Enough for a full store, and for bodies on their way in and out.
     pub(crate) fn new(memory: usize, max_body: usize) -> Self {
         let in_transit = (memory / 4).max(max_body.saturating_mul(2));
@@ -50,7 +50,7 @@ impl Reservation {
     }
 
     fn grow_within(&mut self, size: usize, limit: usize) -> bool {
-        if size <= self.bytes.max(SMALL) {
+        if size <= self.bytes.max(Budget::SMALL) {
             return true;
         }
         let add = |used: usize| used.checked_add(size - self.bytes).filter(|&used| used <= limit);

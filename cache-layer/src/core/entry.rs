@@ -43,8 +43,30 @@ pub(crate) enum Content {
     Value(Box<dyn Value>),
     /// The last load could not be shared, for this reason, so waiting for one is no use.
     HitForMiss(Outcome),
-    /// The values are under variants of this key. Lists those that the store holds.
-    Varies(VaryNames, Box<[Key]>),
+    /// The values are under variants of this key.
+    Varies(Box<Variants>),
+}
+
+pub(crate) struct Variants {
+    pub(crate) names: VaryNames,
+    /// Those that the store holds.
+    pub(crate) members: Box<[Key]>,
+}
+
+impl Content {
+    pub(crate) fn varies(names: VaryNames, members: Box<[Key]>) -> Self {
+        Self::Varies(Box::new(Variants { names, members }))
+    }
+}
+
+/// What only an entry that is refreshed ahead of its expiry has.
+#[derive(Default)]
+pub(crate) struct RefreshAhead {
+    /// How many milliseconds before expiry.
+    pub(crate) lead: u32,
+    /// What the engine keeps to do it, and its weight. Held here so that eviction frees it.
+    pub(crate) refresh: Mutex<Option<Box<dyn Any + Send>>>,
+    pub(crate) weight: u32,
 }
 
 /// The bits of an entry's `marks`, which share a byte so that a hit reads both at once.
@@ -60,17 +82,13 @@ pub(crate) struct Entry {
     pub(crate) loaded_at: Millis,
     /// How many milliseconds the load took.
     pub(crate) cost: u32,
-    /// How many milliseconds before expiry it is refreshed ahead.
-    pub(crate) lead: u32,
     /// The fading count of hits on the entries that it replaced.
     pub(crate) heat: u32,
     /// The route that its hits are counted on.
     pub(crate) route: u16,
     /// The revision of the policy that it was stored under.
     pub(crate) revision: u32,
-    /// What the engine keeps to refresh it ahead. Held here so that eviction frees it.
-    pub(crate) refresh: Mutex<Option<Box<dyn Any + Send>>>,
-    pub(crate) refresh_weight: u32,
+    pub(crate) ahead: Option<Box<RefreshAhead>>,
     checked: AtomicU64,
     retry_at: AtomicI64,
     hits: AtomicU32,
@@ -99,12 +117,10 @@ impl Entry {
             life,
             loaded_at: now,
             cost: 0,
-            lead: 0,
             heat: 0,
             route: 0,
             revision: 0,
-            refresh: Mutex::new(None),
-            refresh_weight: 0,
+            ahead: None,
             checked: checked.into(),
             retry_at: Millis::MIN.into(),
             hits: 0.into(),
@@ -122,6 +138,20 @@ impl Entry {
             Content::Value(value) => (&**value as &dyn Any).downcast_ref(),
             _ => None,
         }
+    }
+
+    /// What it varies by, if it is a marker.
+    #[inline]
+    pub(crate) fn vary_names(&self) -> Option<&VaryNames> {
+        match &self.content {
+            Content::Varies(variants) => Some(&variants.names),
+            _ => None,
+        }
+    }
+
+    /// How many milliseconds before expiry it is refreshed ahead.
+    pub(crate) fn lead(&self) -> u32 {
+        self.ahead.as_ref().map_or(0, |ahead| ahead.lead)
     }
 
     /// Whether its policy has been reloaded since, so that it must be revised before it is served.

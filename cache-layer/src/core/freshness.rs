@@ -78,7 +78,7 @@ pub(crate) fn pause_before_refresh(entry: &Entry, now: Millis) -> Option<Millis>
 fn is_early(entry: &Entry, left: Millis, beta: f64, draw: impl FnOnce() -> f64) -> bool {
     let scale = f64::from(entry.cost) * beta;
     let reaches = |factor: f64| scale * factor >= left as f64;
-    left <= entry.lead.into() || (reaches(LONGEST_DRAW) && reaches(-draw().ln()))
+    left <= entry.lead().into() || (reaches(LONGEST_DRAW) && reaches(-draw().ln()))
 }
 
 /// Whether the entry may stand in for a load that failed.
@@ -95,7 +95,7 @@ pub(crate) fn adaptive_lead(cost: u32, previous: Option<&Entry>, now: Millis) ->
     let rate =
         previous.map_or(0.0, |old| f64::from(old.hits()) / (now - old.loaded_at).max(1) as f64);
     let needed = cost * (2.0 + (rate * cost).ln_1p()) + SLACK;
-    (needed as u32).max(previous.map_or(0, |old| old.lead / 4 * 3))
+    (needed as u32).max(previous.map_or(0, |old| old.lead() / 4 * 3))
 }
 
 #[cfg(test)]
@@ -155,7 +155,9 @@ mod tests {
     fn a_due_entry_is_refreshed_at_most_once_a_second() {
         let entry = entry();
         entry.mark_due();
-        assert_eq!([plain(&entry, 1999), plain(&entry, 2000)], [Serve, Refresh]);
+        assert_eq!([plain(&entry, 1000), plain(&entry, 2000)], [Refresh, Refresh]);
+        let pauses = [1000, 1999, 2000].map(|now| pause_before_refresh(&entry, now));
+        assert_eq!(pauses, [Some(1000), Some(1), None]);
     }
 
     #[test]
@@ -173,9 +175,9 @@ mod tests {
     #[test]
     fn a_lead_refreshes_for_certain_but_not_in_the_first_half() {
         let mut entry = entry();
-        entry.lead = 3000;
+        entry.ahead.get_or_insert_default().lead = 3000;
         assert_eq!([plain(&entry, 7999), plain(&entry, 8000)], [Serve, Refresh]);
-        entry.lead = 60_000;
+        entry.ahead.get_or_insert_default().lead = 60_000;
         assert_eq!([plain(&entry, 5999), plain(&entry, 6000)], [Serve, Refresh]);
     }
 
@@ -199,7 +201,7 @@ mod tests {
         let mut old = entry();
         old.touch(1000);
         assert_eq!(adaptive_lead(400, Some(&old), 11_000), 2385);
-        old.lead = 8000;
+        old.ahead.get_or_insert_default().lead = 8000;
         assert_eq!(adaptive_lead(400, Some(&old), 11_000), 6000);
     }
 }

@@ -20,7 +20,7 @@ pub(crate) use budget::{Budget, Reservation};
 #[cfg(all(feature = "sqlx", unix))]
 pub(crate) use dependencies::Audit;
 pub(crate) use dependencies::Dependencies;
-pub(crate) use entry::{Content, Entry, Value, VaryNames};
+pub(crate) use entry::{Content, Entry, RefreshAhead, Value, VaryNames};
 pub(crate) use failure::{Failure, Shed};
 pub(crate) use family::{Families, Family, fits};
 pub(crate) use key::{Key, KeyBuf, LASTING, digest, hash_input};

@@ -63,12 +63,12 @@ impl RefreshQueue {
     pub(super) fn clear(&self) {
         let schedule = std::mem::take(&mut self.schedule.lock().by_moment);
         for entry in schedule.values().filter_map(Weak::upgrade) {
-            let _refresh = entry.refresh.lock().take();
+            let _refresh = take_refresh(&entry);
         }
     }
 }
 
-/// Gives the loader to the entry, to be called `entry.lead` before expiry.
+/// Gives the loader to the entry, to be called its lead before expiry.
 pub(super) fn schedule(
     engine: &Arc<Engine>,
     load: &Load,
@@ -76,15 +76,15 @@ pub(super) fn schedule(
     mut loader: Box<dyn Loader>,
     entry: &Arc<Entry>,
 ) {
-    if engine.tasks.stopping.is_cancelled() {
+    let Some(ahead) = entry.ahead.as_ref().filter(|_| !engine.tasks.stopping.is_cancelled()) else {
         return;
-    }
+    };
     loader.leave_batch();
     let load = Load::new(key.clone(), load.route.clone(), load.rules, None);
     let context = engine.settings.task_locals.capture();
-    *entry.refresh.lock() = Some(Box::new(Refresh { load, loader, context }));
+    *ahead.refresh.lock() = Some(Box::new(Refresh { load, loader, context }));
     let fresh = entry.life.fresh;
-    let moment = entry.loaded_at + fresh - Millis::from(entry.lead).min(fresh / 2);
+    let moment = entry.loaded_at + fresh - Millis::from(ahead.lead).min(fresh / 2);
     engine.refresh_queue.add(moment, entry);
     engine.keep_running(&engine.tasks.refresher, follow_queue);
 }
@@ -100,11 +100,14 @@ async fn follow_queue(engine: Arc<Engine>) {
 
 /// An entry that nobody has asked for is left to expire. A late request still refreshes it.
 fn refresh_if_wanted(engine: &Arc<Engine>, entry: Arc<Entry>) {
-    let refresh = entry.refresh.lock().take();
-    let Some(Ok(refresh)) = refresh.map(|refresh| refresh.downcast::<Refresh>()) else { return };
-    let Refresh { load, loader, context } = *refresh;
+    let Some(Refresh { load, loader, context }) = take_refresh(&entry) else { return };
     let is_current = engine.store.peek(load.key.bytes()).is_some_and(|it| Arc::ptr_eq(&it, &entry));
     if is_current && entry.hits() > 0 && !engine.is_paused(&load) {
         engine.refresh_in(|| context, Load { seen: Some(entry), ..load }, |_| loader);
     }
+}
+
+fn take_refresh(entry: &Entry) -> Option<Refresh> {
+    let refresh = entry.ahead.as_ref()?.refresh.lock().take()?;
+    refresh.downcast().ok().map(|refresh| *refresh)
 }

@@ -196,7 +196,7 @@ pub fn entry(input: &[u8]) {
         assert!(stored.original().len() <= input.len());
         assert!((stored.body.len()..4096 + 256 * input.len()).contains(&stored.weight()));
     }
-    if let Content::Varies(names, _) = &entry.content {
+    if let Some(names) = entry.vary_names() {
         let mut key = KeyBuf::default();
         names.iter().for_each(|name| vary::write_header(&mut key, &HeaderMap::new(), name));
         assert_eq!(Key::fields(key.bytes()).count(), names.len());

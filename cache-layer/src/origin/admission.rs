@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 use std::num::NonZeroUsize;
 use std::sync::{Arc, Weak};
+use std::task::Poll;
 
-use futures_util::future::maybe_done;
 use parking_lot::{MappedMutexGuard, Mutex, MutexGuard};
 
 use super::breaker::{Breaker, BreakerConfig, Role};
@@ -132,26 +132,28 @@ impl Guard {
             None => self.shared_limit.clone(),
         };
         let is_known = self.history.state(resource, call.is_stored) == KeyState::Worked;
-        let arrived = now();
-        let (held, own, queued) = {
-            let mut turn = std::pin::pin!(maybe_done(self.queue(
-                &limit,
-                priority,
-                is_known,
-                wanted.interest()
-            )));
-            let queued = futures_util::poll!(&mut turn).is_pending();
-            (&mut turn).await;
-            let turn = turn.take_output().unwrap_or(Err(Shed::Abandoned));
-            // Calls that hang keep their permits, so too few end for the breaker to count.
-            if let (Err(Shed::QueueTimeout), Some(config)) = (&turn, config)
-                && limit.is_hung(self.route)
-            {
-                self.tell_breaker(config, state, Some(arrived));
+        let interest = wanted.interest();
+        let rank = Rank::new(priority, is_known);
+        let at_once = (!interest.may_lend()).then(|| limit.try_acquire(self.route, rank)).flatten();
+        let ((held, own), queued) = match at_once {
+            Some(permit) => (owned(permit), false),
+            None => {
+                let arrived = now();
+                let mut queue = Box::pin(self.queue(&limit, priority, is_known, interest));
+                let (turn, queued) = match futures_util::poll!(&mut queue) {
+                    Poll::Ready(turn) => (turn, false),
+                    Poll::Pending => (queue.await, true),
+                };
+                // Calls that hang keep their permits, so too few end for the breaker to count.
+                if let (Err(Shed::QueueTimeout), Some(config)) = (&turn, config)
+                    && limit.is_hung(self.route)
+                {
+                    self.tell_breaker(config, state, Some(arrived));
+                }
+                (turn?, queued)
             }
-            let (held, own) = turn?;
-            (Arc::new(Held::new(Some(held))), own, queued)
         };
+        let held = Arc::new(Held::new(Some(held)));
 
         // The breaker may have opened while this call queued.
         let admit = |config| Some((config, self.breaker(config).admit(config, state, now)?));
@@ -215,14 +217,13 @@ impl Guard {
         }
     }
 
-    /// A permit, and a way to report on it unless it is borrowed.
     async fn queue(
         &self,
         limit: &Arc<Limit>,
         mut priority: Priority,
         is_known: bool,
         interest: &Interest,
-    ) -> Result<(Arc<dyn Send + Sync>, Weak<Permit>), Shed> {
+    ) -> Result<Turn, Shed> {
         loop {
             let is_background = priority == Priority::Background;
             tokio::select! {
@@ -231,13 +232,21 @@ impl Guard {
                 // A refresh that a caller has come to wait for is a miss, and queues as one.
                 () = interest.until_empty(false), if is_background => priority = Priority::Miss,
                 permit = limit.acquire(self.route, Rank::new(priority, is_known)) => {
-                    let permit = Arc::new(permit?);
-                    return Ok((permit.clone(), Arc::downgrade(&permit)));
+                    return permit.map(owned);
                 }
                 () = interest.until_empty(true), if !is_background => return Err(Shed::Abandoned),
             }
         }
     }
+}
+
+/// A permit, and a way to report on it unless it is borrowed.
+type Turn = (Arc<dyn Send + Sync>, Weak<Permit>);
+
+fn owned(permit: Permit) -> Turn {
+    let permit = Arc::new(permit);
+    let own = Arc::downgrade(&permit);
+    (permit, own)
 }
 
 /// How often a fresh entry has been asked for.

@@ -219,9 +219,9 @@ mod tests {
         let mut breaker = Breaker::default();
         (0..=100).for_each(|tick| breaker.succeed(tick * 100));
         (0..=19).for_each(|tick| fail(&mut breaker, Unseen, 50, 60_000 + tick * 100));
-        assert!(!breaker.is_open());
+        assert_eq!(refused(&breaker, 61_900), [false, false, true]);
         fail(&mut breaker, Unseen, 1, 62_100);
-        assert!(breaker.is_open());
+        assert_eq!(refused(&breaker, 62_100), [false, true, true]);
     }
 
     #[test]

@@ -41,6 +41,11 @@ impl Limit {
         Self::new(LimitConfig { most: permits, adaptive: None }, self.queue, self.clock)
     }
 
+    /// A permit, if there is one for the call and nobody waits.
+    pub(super) fn try_acquire(self: &Arc<Self>, route: u16, rank: Rank) -> Option<Permit> {
+        Some(self.permit(self.update(|state, now| state.arrive(route, rank, now))?))
+    }
+
     pub(super) async fn acquire(self: &Arc<Self>, route: u16, rank: Rank) -> Result<Permit, Shed> {
         let arrived = self.update(|state, now| {
             state.arrive(route, rank, now).ok_or_else(|| {

@@ -231,6 +231,11 @@ impl Interest {
         }
     }
 
+    /// Whether a waiter is itself a call, and so may have a permit to lend.
+    pub(super) fn may_lend(&self) -> bool {
+        !self.state.lock().calls.is_empty()
+    }
+
     fn calls(&self) -> Vec<Arc<ActiveCall>> {
         let calls = self.state.lock().calls.clone();
         calls.iter().filter_map(Weak::upgrade).collect()

@@ -28,8 +28,11 @@ impl Credentials {
 
     /// Tells one client from another, for the breaker. It is zero for a request that does not say.
     pub(crate) fn client(&self, headers: &http::HeaderMap) -> u64 {
-        let mut names = self.all_headers().chain([FORWARDED_FOR.clone()]);
-        let value = names.find_map(|name| headers.get(name));
+        // One pass costs less than a lookup for each name, and most requests have none of them.
+        let is_there = |name: &HeaderName| self.has_header(name.as_str()) || *name == FORWARDED_FOR;
+        let names = || self.all_headers().chain([FORWARDED_FOR.clone()]);
+        let find = || names().find_map(|name| headers.get(name));
+        let value = headers.keys().any(is_there).then(find).flatten();
         value.map_or(0, |value| xxhash_rust::xxh3::xxh3_64(value.as_bytes()))
     }
 

@@ -31,12 +31,14 @@ pub(super) fn weigh(key: &Key, entry: &Entry) -> u64 {
     let content = match &entry.content {
         Content::Value(value) => value.weight(),
         Content::HitForMiss(_) => 0,
-        Content::Varies(vary_names, members) => {
-            let names = vary_names.iter().map(|name| name.len());
-            names.chain(members.iter().map(|key| key.bytes().len())).map(|bytes| bytes + 48).sum()
+        Content::Varies(variants) => {
+            let names = variants.names.iter().map(|name| name.len());
+            let members = variants.members.iter().map(|key| key.bytes().len());
+            names.chain(members).map(|bytes| bytes + 48).sum::<usize>() + size_of_val(&**variants)
         }
     };
-    let own = size_of::<Entry>() + size_of_val(&*entry.tags) + entry.refresh_weight as usize;
+    let ahead = entry.ahead.as_deref().map_or(0, |it| size_of_val(it) + it.weight as usize);
+    let own = size_of::<Entry>() + size_of_val(&*entry.tags) + ahead;
     (BOOKKEEPING + key.bytes().len() + own + content) as u64
 }
 

@@ -175,7 +175,7 @@ impl Memory {
         let is_pinned = stored.iter().any(|entry| entry.life.is_pinned());
         let life = Lifetimes::fresh_for(if is_pinned { FOREVER } else { 0 });
         let members = members.iter().map(|(member, _)| member.clone()).collect();
-        let mut marker = Entry::new(0, Content::Varies(vary_names.clone(), members), life, 0, 0);
+        let mut marker = Entry::new(0, Content::varies(vary_names.clone(), members), life, 0, 0);
         marker.cost = stored.iter().map(|entry| entry.cost).max().unwrap_or(0);
         self.insert(key.base(), Arc::new(marker));
     }
@@ -198,9 +198,9 @@ impl Memory {
     /// What `key`'s base varies by, and its stored variants, oldest first.
     fn variants_of(&self, key: &Key) -> Option<(VaryNames, Vec<Member>)> {
         let marker = self.peek(key.base_bytes())?;
-        let Content::Varies(vary_names, members) = &marker.content else { return None };
+        let Content::Varies(variants) = &marker.content else { return None };
         let stored = |member: &Key| Some((member.clone(), self.peek(member.bytes())?.popularity()));
-        Some((vary_names.clone(), members.iter().filter_map(stored).collect()))
+        Some((variants.names.clone(), variants.members.iter().filter_map(stored).collect()))
     }
 
     fn remove(&self, key: &Key) {

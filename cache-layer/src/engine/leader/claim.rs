@@ -150,7 +150,7 @@ impl<'e> Leader<'e> {
     /// Stores an entry that was loaded elsewhere. Even one that will not do can be a fallback.
     fn take_in(&mut self, mut entry: Entry, outcome: Outcome, is_recent: bool) -> Option<End> {
         let (engine, key) = (self.engine, self.load.key.clone());
-        if let Content::Varies(vary_names, _) = &entry.content {
+        if let Some(vary_names) = entry.vary_names() {
             engine.store.note_varies(&key, vary_names);
             return self.offer(Arc::new(entry), 0, outcome, is_recent);
         }
@@ -188,7 +188,7 @@ impl<'e> Leader<'e> {
         is_recent: bool,
     ) -> Option<End> {
         let (engine, load) = (self.engine, &self.load);
-        if let Content::Varies(vary_names, _) = &entry.content {
+        if let Some(vary_names) = entry.vary_names() {
             return (!load.key.is_variant()).then(|| End::Varies(vary_names.clone()));
         }
         if let Some(why) = engine.hit_for_miss(load, &entry) {

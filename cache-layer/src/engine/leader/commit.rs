@@ -6,7 +6,8 @@ use super::Leader;
 use crate::backend::{Lease, Position, ReleaseReason};
 use crate::core::freshness::{adaptive_lead, may_fall_back};
 use crate::core::{
-    Content, Dependencies, Entry, Key, Lifetimes, Millis, Outcome, SECOND, Tag, VaryNames,
+    Content, Dependencies, Entry, Key, Lifetimes, Millis, Outcome, RefreshAhead, SECOND, Tag,
+    VaryNames,
 };
 use crate::engine::Engine;
 use crate::engine::ahead::{self, REFRESH_WEIGHT};
@@ -215,15 +216,17 @@ impl Leader<'_> {
         let (load, previous) = (&self.load, self.load.seen.as_deref());
         (entry.route, entry.revision) = (load.route.id, load.rules.revision);
         entry.heat = previous.map_or(0, |old| old.popularity().div_ceil(2));
-        entry.lead = match load.rules.ahead {
+        let lead = match load.rules.ahead {
             Some(Ahead::By(lead)) => u32::try_from(lead).unwrap_or(u32::MAX),
             Some(Ahead::Adaptive) => adaptive_lead(entry.cost, previous, self.engine.clock.now()),
             None => return false,
         };
         let expires = entry.life.fresh > 0 && !entry.life.is_pinned();
         let weight = self.loader.as_mut().filter(|_| expires).and_then(|loader| loader.retain());
-        entry.refresh_weight = weight.map_or(0, |weight| (weight + REFRESH_WEIGHT) as u32);
-        weight.is_some()
+        let (is_kept, weight) =
+            (weight.is_some(), weight.map_or(0, |it| it + REFRESH_WEIGHT) as u32);
+        entry.ahead = Some(Box::new(RefreshAhead { lead, weight, ..RefreshAhead::default() }));
+        is_kept
     }
 
     pub(super) fn refresh_ahead(&mut self, key: &Key, entry: &Arc<Entry>) {

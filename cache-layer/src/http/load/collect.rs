@@ -1,6 +1,7 @@
 //! Collecting a body up to the cap and within the budget, while clients may also be reading it.
 
 use std::mem::take;
+use std::sync::OnceLock;
 
 use bytes::Bytes;
 use http_body::{Body, Frame};
@@ -20,13 +21,19 @@ pub(super) struct Collector {
     overflow: Option<Frame<Bytes>>,
     /// When the body last gave anything. It is kept up only once it has been set.
     pub(super) progressed_at: Option<Instant>,
-    writer: Writer,
+    budget: Budget,
+    /// Made only for a body that has readers or comes in pieces.
+    writer: OnceLock<Writer>,
 }
 
 impl Collector {
     pub(super) fn new(body: ResponseBody, cap: usize, budget: &Budget) -> Self {
-        let writer = Writer::new(budget);
-        Self { body, cap, announced: None, overflow: None, progressed_at: None, writer }
+        let (budget, writer) = (budget.clone(), OnceLock::new());
+        Self { body, cap, announced: None, overflow: None, progressed_at: None, budget, writer }
+    }
+
+    fn writer(&self) -> &Writer {
+        self.writer.get_or_init(|| Writer::new(&self.budget))
     }
 
     /// The whole body, or why it cannot be stored. Unless the origin failed, its readers can still have
@@ -41,9 +48,13 @@ impl Collector {
         }
         while let Some(frame) = self.body.frame().await {
             let Ok(mut frame) = frame else { return Err(Outcome::OriginFailed) };
+            if let Some(data) = frame.data_mut().filter(|data| self.is_all(data)) {
+                // It may be a slice of a larger buffer, which it would keep alive.
+                return Ok(Vec::from(take(data)).into_boxed_slice().into());
+            }
             // Trailers are not stored, and a response is not whole without them.
             let collected = frame.data_mut().map_or(Err(Outcome::Stream), |data| {
-                self.writer.write(|state| self.add(state, data))
+                self.writer().write(|state| self.add(state, data))
             });
             if let Err(why) = collected {
                 self.overflow = Some(frame);
@@ -51,11 +62,19 @@ impl Collector {
             }
             self.progressed_at = self.progressed_at.map(|_| Instant::now());
         }
-        let length = || self.writer.write(|state| state.collected.len() as u64);
+        let length = || self.writer().write(|state| state.collected.len() as u64);
         match self.announced {
             Some(announced) if announced != length() => Err(Outcome::OriginFailed),
-            _ => Ok(self.writer.finish()),
+            _ => Ok(self.writer().finish()),
         }
+    }
+
+    /// Whether `data` is the whole of a body that is too small to count against the budget.
+    fn is_all(&self, data: &Bytes) -> bool {
+        self.writer.get().is_none()
+            && self.body.is_end_stream()
+            && data.len() <= self.cap.min(Budget::SMALL)
+            && self.announced.is_none_or(|announced| announced == data.len() as u64)
     }
 
     fn add(&self, state: &mut State, data: &mut Bytes) -> Result<(), Outcome> {
@@ -82,11 +101,13 @@ impl Collector {
 
     /// The start of the body. Take it once, and before the body has been collected whole.
     pub(super) fn start(&self) -> Cursor {
-        self.writer.cursor()
+        self.writer().cursor()
     }
 
     /// Stops collecting, and leaves the rest of the body to its readers.
     pub(super) fn hand_over(self) {
-        self.writer.relay(self.overflow, self.body, self.cap);
+        if let Some(writer) = self.writer.into_inner() {
+            writer.relay(self.overflow, self.body, self.cap);
+        }
     }
 }

@@ -218,7 +218,7 @@ impl OriginRequest {
         names.extend_from_slice(self.tags.names.as_ref().ok_or(Outcome::MissingParameter)?);
         names.sort_unstable();
         names.dedup();
-        let mut tags = Vec::with_capacity(names.len() + 4);
+        let mut tags = Vec::with_capacity(names.len() + 3);
         tags.extend(address.entry_tags());
         tags.extend(self.tags.ids.iter().map(|(_, id)| *id));
         let groups = groups::of_response(headers);
@@ -258,7 +258,7 @@ impl OriginRequest {
                 || (name == header::COOKIE && !keying.cookies.is_empty())
                 || varies.is_some_and(|names| names.iter().any(|it| **it == *name))
                 // Nothing says which headers a closure or an extractor has read.
-                || (self.is_keyed_by_code() && !unknown::is_harmless(name.as_str()))
+                || (self.is_keyed_by_code() && !unknown::is_harmless(name))
         };
         let mut neutral = self.clone();
         for name in self.head.headers.keys().filter(|name| !is_keyed(name)) {

@@ -29,8 +29,7 @@ const ILLEGAL_IN_QUERY: &AsciiSet = &ILLEGAL.add(b'[').add(b']');
 
 pub(crate) struct Address {
     host: String,
-    path: String,
-    query: String,
+    uri: Uri,
 }
 
 impl Address {
@@ -49,8 +48,7 @@ impl Address {
 
     fn new(host: &str, uri: &Uri) -> Self {
         let host = [":80", ":443"].iter().find_map(|port| host.strip_suffix(port)).unwrap_or(host);
-        let query = uri.query().unwrap_or("").into();
-        Self { host: host.to_ascii_lowercase(), path: uri.path().into(), query }
+        Self { host: host.to_ascii_lowercase(), uri: uri.clone() }
     }
 
     pub(crate) fn tag(&self) -> Tag {
@@ -92,11 +90,14 @@ impl Address {
     }
 
     /// The path and query with every escape decoded, and without dot segments or a bare `=`.
-    pub(crate) fn normal_target(&self) -> Vec<u8> {
-        if self.query.is_empty() && !self.path.bytes().any(|byte| matches!(byte, b'%' | b'.')) {
-            return self.path.clone().into();
+    pub(crate) fn normal_target(&self) -> Cow<'_, [u8]> {
+        let spelt = self.uri.path_and_query().map_or(&b""[..], |it| it.as_str().as_bytes());
+        let is_normal = matches!(spelt, [b'/', .., last] if !matches!(last, b'=' | b'?'))
+            && !spelt.iter().any(|byte| matches!(byte, b'%' | b'.' | b'+' | b'&'));
+        if is_normal {
+            return spelt.into();
         }
-        let path = Cow::from(percent_decode(self.path.as_bytes()));
+        let path = Cow::from(percent_decode(self.uri.path().as_bytes()));
         let mut segments = SmallVec::<[&[u8]; 8]>::new();
         let mut given = path.split(|&byte| byte == b'/').peekable();
         while let Some(segment) = given.next() {
@@ -115,17 +116,18 @@ impl Address {
             while bytes.pop_if(|byte| *byte == b'=').is_some() {}
             bytes
         });
-        join(segments.join(&b'/'), parameters)
+        join(segments.join(&b'/'), parameters).into()
     }
 
     fn parameters(&self) -> impl Iterator<Item = &str> {
-        self.query.split('&').filter(|parameter| !parameter.is_empty())
+        self.uri.query().unwrap_or("").split('&').filter(|parameter| !parameter.is_empty())
     }
 
     /// Where a `Location` or `Content-Location` leads.
     pub(crate) fn follow(&self, reference: &HeaderValue) -> Option<Self> {
-        let path = percent_encode(self.path.as_bytes(), ILLEGAL_IN_QUERY);
-        let base = legal(format!("http://{}{path}?{}", self.host, self.query).as_bytes());
+        let path = percent_encode(self.uri.path().as_bytes(), ILLEGAL_IN_QUERY);
+        let query = self.uri.query().unwrap_or("");
+        let base = legal(format!("http://{}{path}?{query}", self.host).as_bytes());
         let uri = UriReferenceStr::new(&legal(reference.as_bytes()))
             .ok()?
             .resolve_against(UriAbsoluteStr::new(&base).ok()?)

@@ -4,7 +4,7 @@ use http::header::{self, COOKIE};
 use http::request::Parts;
 use http::{HeaderName, HeaderValue};
 
-use super::harmless::is_harmless;
+use super::harmless::{is_harmless, is_usual};
 use super::nest::Withheld;
 
 use crate::policy::{API_KEY, Audience, Credentials, Keying};
@@ -37,6 +37,9 @@ impl RequestFlags {
         let (mut flags, mut host) = (Self::default(), None);
         for (name, value) in &request.headers {
             // Standard names compare as small integers, so this compiles to one jump.
+            if is_usual(name) {
+                continue;
+            }
             if name == header::HOST {
                 flags.several_hosts |= host.replace(value).is_some();
             } else if name == header::AUTHORIZATION {
@@ -58,7 +61,7 @@ impl RequestFlags {
             } else if *name == API_KEY {
                 flags.authorized = true;
             } else if is_wary {
-                flags.unlisted |= !is_harmless(name.as_str());
+                flags.unlisted |= !is_harmless(name);
             }
         }
         flags.authorized |=

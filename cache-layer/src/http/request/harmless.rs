@@ -3,22 +3,27 @@
 //! No list of credentials can be complete, so this is the opposite list: what browsers, proxies, CDNs
 //! and tracers ordinarily add. A header that is missing here costs a load, and never a leak.
 
-/// The commonest come first, since a hit asks this for each of a browser's headers.
+use http::header::{self, HeaderName};
+
+/// A hit asks this of each of a browser's headers, so the commonest come first.
 #[inline(always)]
-pub(crate) fn is_harmless(name: &str) -> bool {
-    matches!(
-        name,
-        "accept"
-            | "accept-encoding"
-            | "accept-language"
-            | "connection"
-            | "priority"
-            | "referer"
-            | "upgrade-insecure-requests"
-            | "user-agent"
-    ) || name.starts_with("sec-ch-")
-        || name.starts_with("sec-fetch-")
-        || is_rarer(name)
+pub(crate) fn is_harmless(name: &HeaderName) -> bool {
+    is_usual(name) || {
+        let name = name.as_str();
+        name.starts_with("sec-fetch-") || name.starts_with("sec-ch-") || is_rarer(name)
+    }
+}
+
+/// These compare as small integers.
+#[inline(always)]
+pub(crate) fn is_usual(name: &HeaderName) -> bool {
+    name == header::ACCEPT
+        || name == header::ACCEPT_ENCODING
+        || name == header::ACCEPT_LANGUAGE
+        || name == header::CONNECTION
+        || name == header::REFERER
+        || name == header::UPGRADE_INSECURE_REQUESTS
+        || name == header::USER_AGENT
 }
 
 #[inline(never)]
@@ -34,7 +39,7 @@ fn is_from_client(name: &str) -> bool {
             | "content-encoding" | "content-language" | "content-length" | "content-location"
             | "content-type" | "date" | "device-memory" | "dnt" | "downlink" | "dpr" | "ect"
             | "expect" | "from" | "http2-settings" | "if-range" | "keep-alive" | "origin"
-            | "postman-token" | "purpose" | "rtt" | "save-data" | "sec-gpc" | "sec-purpose"
+            | "postman-token" | "priority" | "purpose" | "rtt" | "save-data" | "sec-gpc" | "sec-purpose"
             | "sec-speculation-tags" | "te" | "transfer-encoding" | "viewport-width"
             | "x-client-data" | "x-moz" | "x-purpose" | "x-requested-with"
     )

@@ -119,7 +119,7 @@ impl Lookup {
     pub(crate) fn is_unvaried(&self, context: &RouteContext<'_>) -> bool {
         let base = context.cache.engine().store.peek(&self.key.bytes()[..self.base]);
         let is_ignored = |entry: &Entry| match &entry.content {
-            Content::Varies(names, _) => unknown::unvaried(&self.unknown, Some(names)).is_some(),
+            Content::Varies(it) => unknown::unvaried(&self.unknown, Some(&it.names)).is_some(),
             content => matches!(content, Content::Value(_)),
         };
         base.as_deref()
@@ -138,7 +138,7 @@ impl Lookup {
     pub(crate) fn find(&mut self, context: &RouteContext<'_>, request: &Parts) {
         let (store, keying) = (&context.cache.engine().store, &context.policy.spec().keying);
         self.seen = store.get(self.key.bytes());
-        if let Some(Entry { content: Content::Varies(vary_names, _), .. }) = self.seen.as_deref() {
+        if let Some(vary_names) = self.seen.as_deref().and_then(Entry::vary_names) {
             let credentials = context.cache.credentials();
             key::write_variant(&mut self.key, request, vary_names, keying, credentials);
             self.seen = store.get(self.key.bytes());

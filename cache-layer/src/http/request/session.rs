@@ -50,7 +50,15 @@ pub(crate) fn is_exposed(context: &RouteContext<'_>, request: &Parts) -> bool {
     let credentials = context.cache.credentials();
     let mut listing = String::with_capacity(512);
     let _ = write!(listing, "{:?}", request.extensions);
-    let (fault, extensions) = match undeclared(&listing, request.extensions.len(), credentials) {
+    // An application has few sets of extensions, so each is read once.
+    let (seen, count) = (context.cache.seen(), request.extensions.len());
+    let is_clean = ("no session", &listing, count);
+    let names = if seen.contains(is_clean) {
+        Some(Vec::new())
+    } else {
+        undeclared(&listing, count, credentials)
+    };
+    let (fault, extensions) = match names {
         None => (
             "the cache cannot list a request's extensions with this version of `http`, so it \
              cannot rule out a session layer, and requests bypass it: use `#[cached]`",
@@ -67,10 +75,13 @@ pub(crate) fn is_exposed(context: &RouteContext<'_>, request: &Parts) -> bool {
              have an auth layer insert the verified user, and key by that",
             String::new(),
         ),
-        Some(_) => return false,
+        Some(_) => {
+            seen.insert(is_clean);
+            return false;
+        }
     };
     let route = route_name(request);
-    if context.cache.seen().insert(("session", route)) {
+    if seen.insert(("session", route)) {
         tracing::warn!(route, extensions, "{fault}");
     }
     true
@@ -89,8 +100,7 @@ fn undeclared<'a>(
         && (count == 0 || (list.bytes().any(is_path) && lists_type_names()));
     let is_declared =
         |name| declared(credentials).any(|it| without_generics(it.name) == without_generics(name));
-    let has_session = EXTENSIONS.iter().any(|(library, _)| list.contains(library));
-    let names = list.split(", ").take_while(|_| has_session);
+    let names = list.split(", ");
     is_readable.then(|| names.filter(|&name| is_session(name) && !is_declared(name)).collect())
 }
 

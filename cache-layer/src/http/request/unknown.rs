@@ -52,7 +52,7 @@ pub(super) fn find(
                 | header::IF_MODIFIED_SINCE
                 | header::RANGE
                 | header::UPGRADE
-        ) || is_harmless(name.as_str())
+        ) || is_harmless(name)
             || names_a_site(name.as_str())
             || keying.headers.contains(name)
             || credentials.has_header(name.as_str())

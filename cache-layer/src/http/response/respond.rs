@@ -5,6 +5,8 @@ use http::header::{self, HeaderName};
 use http::request::Parts;
 use http::{HeaderMap, HeaderValue, Method, Response, StatusCode};
 
+use smallvec::SmallVec;
+
 use super::cached::{CachedResponse, HIT};
 use super::text;
 use crate::ResponseBody;
@@ -47,13 +49,13 @@ impl Status {
             left.map(|left| ["; ttl=", ttl.format(left.div_euclid(SECOND))]),
             (!is_plain).then(|| ["; detail=", self.outcome.reason()]),
         ];
-        let mut text = Vec::with_capacity(earlier.len() + 96);
-        text.extend_from_slice(earlier);
+        let mut text = SmallVec::<[u8; 128]>::from_slice(earlier);
         text.extend_from_slice(NAME.as_bytes());
-        for piece in parameters.iter().flatten().flatten() {
-            text.extend_from_slice(piece.as_bytes());
+        for [name, value] in parameters.iter().flatten() {
+            text.extend_from_slice(name.as_bytes());
+            text.extend_from_slice(value.as_bytes());
         }
-        text.try_into().unwrap_or(const { HeaderValue::from_static(NAME) })
+        HeaderValue::from_bytes(&text).unwrap_or(const { HeaderValue::from_static(NAME) })
     }
 
     /// Adds the header after any that caches nearer the origin added.

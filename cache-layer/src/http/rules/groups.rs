@@ -11,6 +11,11 @@ pub(crate) const INVALIDATION: HeaderName = HeaderName::from_static("cache-group
 
 /// The groups that a response is in, each once.
 pub(crate) fn of_response(headers: &HeaderMap) -> Vec<String> {
+    let may_list =
+        |name: &HeaderName| matches!(name.as_str(), "cache-groups" | "cache-tag" | "surrogate-key");
+    if !headers.keys().any(may_list) {
+        return Vec::new();
+    }
     let mut groups = names(headers, GROUPS);
     for header in TagHeader::ALL {
         for line in headers.get_all(header.name()) {

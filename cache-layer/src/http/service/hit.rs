@@ -4,7 +4,7 @@ use http::Method;
 use http::request::Parts;
 
 use crate::core::freshness::{Decision, Demand};
-use crate::core::{Content, Entry, Outcome};
+use crate::core::{Entry, Outcome};
 use crate::http::load::cdn;
 use crate::http::request::context::RouteContext;
 use crate::http::request::lookup::Lookup;
@@ -48,12 +48,9 @@ pub(super) fn find(context: &RouteContext<'_>, request: &Parts, lookup: &mut Loo
             seated => matches!(seated, Seated::Sample),
         };
         lookup.seen = engine.store.get(lookup.key.bytes());
-        let Some(marker @ Entry { content: Content::Varies(names, _), .. }) =
-            lookup.seen.as_deref()
-        else {
-            break is_sample;
-        };
-        marker.touch(1);
+        let Some(entry) = &lookup.seen else { break is_sample };
+        let Some(names) = entry.vary_names() else { break is_sample };
+        entry.touch(1);
         key::write_variant(
             &mut lookup.key,
             request,
