@@ -26,7 +26,7 @@ struct Counts {
     /// The calls that only read, and those of them that came with no cookie.
     reads: AtomicU64,
     plain_reads: AtomicU64,
-    /// The answers that told their client that they were hits.
+    /// The answers that told their client that they came from an entry.
     hits: AtomicU64,
 }
 
@@ -39,7 +39,9 @@ async fn drive(router: &Router, cache: &Cache, counts: &Counts, seed: u64) {
         let method = if kind == 3 { "PUT" } else { "GET" };
         let answer = send(router, method, &format!("/items/{id}"), headers, "").await;
         let status = answer.headers.get("cache-status").map(|it| it.to_str().unwrap());
-        counts.hits.fetch_add(status.is_some_and(|it| it.contains("; hit")).into(), SeqCst);
+        let marks = ["; hit", "detail=stale", "detail=soft-timeout"];
+        let is_hit = status.is_some_and(|status| marks.iter().any(|it| status.contains(it)));
+        counts.hits.fetch_add(is_hit.into(), SeqCst);
         if kind == 4 {
             cache.invalidate_tag(format!("item:{id}")).await;
         }
@@ -93,6 +95,11 @@ fn the_pages_loads_hits_and_calls_agree_with_the_origins_counts_in_every_mode() 
             .map(|label| browser.text(&format!("#routes [data-label='{label}']")));
         let [requests, loads, calls] =
             [requests, loads.load(SeqCst), counts.calls.load(SeqCst)].map(|it| it.to_string());
-        assert_eq!(shown, [requests, ratio, loads, calls, "0".into()], "{mode}, verifying {share}");
+        assert_eq!(
+            shown,
+            [requests, ratio, loads, calls, "0".into()],
+            "{mode}, verifying {share}: {:?}",
+            cache.stats()
+        );
     }
 }

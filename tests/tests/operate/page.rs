@@ -76,7 +76,8 @@ fn an_operator_can_log_in_watch_explain_purge_and_press_a_button() {
     browser.expect("#purge-result", &format!("Purged the tag {MARKUP}"));
     browser.expect("#purge-counts", "admin 1");
     browser.enter("#explain-url", "/items/7");
-    browser.expect("#explanation", "was purged");
+    // The sweep may have freed it by now, which the explanation words differently.
+    browser.expect("#explanation", "purged");
     browser.enter("#explain-url", "nonsense");
     browser.expect("#explanation .fault", "must be a path");
     assert!(browser.query("img", "tagName").is_null());
