@@ -174,8 +174,9 @@ fn is_wrong(route: &Route<'_>) -> Finding {
         _ => "Mend the cause, which is listed under the verdicts, before you switch the route on.",
     };
     let (wrong, compared) = (verdict.wrong(), verdict.compared());
-    (wrong > 0)
-        .then(|| (Level::Alarm, format!("Wrong answers: {wrong} of {compared} compared."), remedy))
+    (wrong > 0).then(|| {
+        (Level::Alarm, format!("Wrong answers so far: {wrong} of {compared} compared."), remedy)
+    })
 }
 
 fn is_noisy(route: &Route<'_>) -> Finding {

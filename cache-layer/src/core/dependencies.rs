@@ -1,6 +1,7 @@
 //! What a running load has learnt of its result from the values that it read and the code that it ran.
 
 use std::collections::BTreeSet;
+use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, Weak};
 
 use super::{Entry, Families, Lifetimes, MAX_INHERITED_TAGS, Millis, SECOND, Tag};
@@ -34,6 +35,8 @@ pub(crate) struct Dependencies {
     /// Kept only for a load that is compared with an entry: the tables that it read, each with when it
     /// last changed, if that is known.
     pub(crate) tables: Option<Vec<(Arc<str>, Option<Millis>)>>,
+    /// Set if a value that it read is found wrong, which may be long after it has ended.
+    pub(crate) is_wrong: Option<Arc<AtomicBool>>,
     /// Each is shown all the tags of the result.
     pub(crate) audits: Vec<Audit>,
 }

@@ -17,6 +17,9 @@ pub(crate) trait Observer: Send + Sync {
     /// A result is about to become an entry, and may be given more tags.
     fn loaded(&self, _: &Load, _: &mut NewEntry, _: &Dependencies) {}
 
+    /// An entry has come from the backend, and may be given more tags before it is held to the purges.
+    fn fetched(&self, _: &Load, _: &mut Entry) {}
+
     /// An entry is offered to the store, from a load or from the backend.
     fn stored(&self, _: &Entry) {}
 

@@ -1,5 +1,6 @@
 //! Whether an entry that differs from the origin's answer is wrong, or merely about to be purged.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, SystemTime};
@@ -12,7 +13,7 @@ use tokio::time::{sleep, timeout};
 use super::check::Check;
 use super::fingerprint::Fingerprint;
 use super::mismatch::{Finding, Mismatch, MismatchCause};
-use crate::core::{Entry, Purge, PurgeSource, SECOND, Tag, duration};
+use crate::core::{Entry, Mode, Purge, PurgeSource, SECOND, Tag, duration};
 use crate::purge::FollowerState;
 
 /// How long after its commit a write's purge may come, unless the write passes through this cache.
@@ -66,8 +67,8 @@ impl Check {
         let Some(finding) = self.explain(&pair).await else { return self.skip() };
         let mut mismatch = Mismatch { age, ..self.describe(finding, Some(&pair)) };
         if mismatch.cause != MismatchCause::Noise {
-            mismatch.readers = self.blame_readers();
-            self.purge_wrong(&pair, !mismatch.readers.is_empty());
+            self.purge_wrong(&pair);
+            mismatch.readers = self.blame_readers(pair.was_served);
         }
         self.report(mismatch);
     }
@@ -91,7 +92,7 @@ impl Check {
             field: pair.and_then(|it| it.own.first_difference(&it.stored)),
             changed_tables: names(changed),
             other_tables: names(read),
-            readers: Vec::new(),
+            readers: BTreeSet::new(),
             age: Duration::ZERO,
             times: 1,
             was_served: pair.is_some_and(|it| it.was_served),
@@ -113,12 +114,22 @@ impl Check {
     }
 
     /// Counts a wrong value against the other routes that have used it, and names them.
-    fn blame_readers(&self) -> Vec<Arc<str>> {
-        let ids = self.replay.value().map(|value| self.modes.readers.take(value, self.reader));
-        let others = ids.into_iter().flatten().filter(|&id| id != self.load.route.id);
-        let routes = others.filter_map(|id| self.engine.routes.by_id(id));
-        let routes = routes.inspect(|route| self.modes.tally(route, |it| it.wrong_values += 1));
-        routes.map(|route| route.name.clone()).collect()
+    fn blame_readers(&self, was_served: bool) -> BTreeSet<Arc<str>> {
+        let readers = self.replay.value().map(|it| self.modes.readers.of(it, self.reader.clone()));
+        let mut names = BTreeSet::new();
+        for reader in readers.iter().flatten().filter(|it| it.route != self.load.route.id) {
+            let Some(route) = self.engine.routes.by_id(reader.route) else { continue };
+            names.insert(route.name.clone());
+            if !reader.is_wrong.swap(true, Relaxed) {
+                self.modes.tally(route, |verdict| verdict.wrong_values += 1);
+                // The trace stays, but not the real entries that were built from its value.
+                if !was_served && reader.mode == Mode::On {
+                    let built = Purge::hard(Tag::of_entry(self.load.key.base_bytes()));
+                    self.engine.purge(built, PurgeSource::Verification);
+                }
+            }
+        }
+        names
     }
 
     /// `None` if nothing can be said, as after a race.
@@ -182,16 +193,13 @@ impl Check {
 
     /// Purges it on every node. One that was loaded without verification lacks a tag of its own, so
     /// the other entries of its URL go with it.
-    fn purge_wrong(&self, Pair { entry, was_served, .. }: &Pair, has_readers: bool) {
+    fn purge_wrong(&self, Pair { entry, was_served, .. }: &Pair) {
         let own = Tag::of_entry(self.load.key.base_bytes());
         let (wider, source) =
             (Purge::hard(self.replay.subject(&[]).tag), PurgeSource::Verification);
         if !was_served {
             // The trace stays, as its entry would have, so that each wrong answer counts.
             self.modes.retire(&self.engine, &self.load.route, true);
-            if has_readers {
-                self.engine.purge(Purge::hard(own), source);
-            }
         } else if entry.tags.contains(&own) {
             self.engine.purge(Purge::hard(own), source);
             // A CDN has not been told of that tag.

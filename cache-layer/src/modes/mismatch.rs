@@ -63,7 +63,7 @@ pub struct Mismatch {
     pub(super) field: Option<Box<str>>,
     pub(super) changed_tables: BTreeSet<Arc<str>>,
     pub(super) other_tables: BTreeSet<Arc<str>>,
-    pub(super) readers: Vec<Arc<str>>,
+    pub(super) readers: BTreeSet<Arc<str>>,
     pub(crate) age: Duration,
     pub(crate) times: u64,
     pub(crate) was_served: bool,
@@ -115,9 +115,6 @@ impl Mismatch {
         // One route's many entries must not push out the only case of another.
         let displaced = same.or_else(|| recent.iter().rposition(is_akin).filter(|_| akin >= 4));
         self.times += same.map_or(0, |index| recent[index].times);
-        self.readers.extend(same.iter().flat_map(|&index| recent[index].readers.clone()));
-        self.readers.sort();
-        self.readers.dedup();
         displaced.and_then(|index| recent.remove(index));
         recent.push_front(self);
         recent.truncate(RECENT);

@@ -34,7 +34,8 @@ impl Modes {
         if mode == Mode::Shadow {
             self.switches.watch_values();
         }
-        let answer = Reader::new(route, value, mode, false).scope(engine, work).await;
+        let is_check = Reader::current(engine).is_some_and(|outer| outer.is_check);
+        let answer = Reader::new(route, value, mode, is_check).scope(engine, work).await;
         *result = succeeded(&answer);
         answer
     }

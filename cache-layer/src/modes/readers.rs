@@ -1,6 +1,7 @@
 //! Which routes have read each value, so that a wrong one counts against them all.
 
 use std::collections::BTreeSet;
+use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, LazyLock};
 
 use parking_lot::Mutex;
@@ -22,18 +23,20 @@ tokio::task_local! {
 }
 
 /// The call to the origin in which a value is read.
-#[derive(Clone, Copy)]
+#[derive(Clone)]
 pub(crate) struct Reader {
-    route: u16,
+    pub(super) route: u16,
     /// The value that it loads, unless it answers a request.
     value: Option<Tag>,
     pub(crate) mode: Mode,
-    is_check: bool,
+    pub(crate) is_check: bool,
+    /// It counts as one wrong answer, however many of its values are.
+    pub(super) is_wrong: Arc<AtomicBool>,
 }
 
 impl Reader {
     pub(super) fn new(route: &Route, value: Option<Tag>, mode: Mode, is_check: bool) -> Self {
-        Self { route: route.id, value, mode, is_check }
+        Self { route: route.id, value, mode, is_check, is_wrong: Arc::default() }
     }
 
     pub(crate) fn current(engine: &Engine) -> Option<Self> {
@@ -45,7 +48,9 @@ impl Reader {
         let call = ActiveCall::current().filter(|call| call.is_in(&engine.limit))?;
         let (route, key) = call.subject()?;
         let value = key.map(Key::bytes).filter(|key| Key::value_name(key).is_some());
-        Some(Self { route, value: value.map(Tag::of_value), mode: Mode::On, is_check: false })
+        let is_wrong = call.dependencies().is_wrong.get_or_insert_default().clone();
+        let value = value.map(Tag::of_value);
+        Some(Self { route, value, mode: Mode::On, is_check: false, is_wrong })
     }
 
     pub(super) fn scope<F: Future>(
@@ -81,7 +86,7 @@ impl Readers {
         };
         let mut record = record.lock();
         record.readers.retain(|known| known.route != reader.route);
-        record.readers.push(reader);
+        record.readers.push(reader.clone());
         let is_due = reader.mode == Mode::Shadow && now >= record.next_check;
         if is_due {
             record.next_check = now + BETWEEN_CHECKS;
@@ -89,18 +94,18 @@ impl Readers {
         is_due || reader.is_check
     }
 
-    /// The routes that have used a wrong value since it was last found wrong, also by way of others.
-    pub(super) fn take(&self, value: Tag, latest: Option<Reader>) -> BTreeSet<u16> {
-        let own = self.0.get(&value).map(|record| std::mem::take(&mut record.lock().readers));
-        let mut left = Vec::from_iter(own.into_iter().flatten().chain(latest));
-        let (mut routes, mut values) = (BTreeSet::new(), BTreeSet::from([value]));
-        while let Some(reader) = left.pop() {
-            routes.insert(reader.route);
-            let outer = reader.value.filter(|&outer| values.insert(outer));
-            if let Some(record) = outer.and_then(|outer| self.0.get(&outer)) {
-                left.extend(&record.lock().readers);
+    /// The calls that have used the value, also by way of other values.
+    pub(super) fn of(&self, value: Tag, first: Option<Reader>) -> Vec<Reader> {
+        let direct =
+            |value| self.0.get(&value).map(|it| it.lock().readers.clone()).unwrap_or_default();
+        let (mut all, mut values, mut next) = (direct(value), BTreeSet::from([value]), 0);
+        all.extend(first);
+        while let Some(reader) = all.get(next) {
+            if let Some(outer) = reader.value.filter(|&outer| values.insert(outer)) {
+                all.extend(direct(outer));
             }
+            next += 1;
         }
-        routes
+        all
     }
 }

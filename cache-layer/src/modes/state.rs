@@ -16,7 +16,7 @@ use super::mismatch::{Finding, Mismatch};
 use super::readers::{Reader, Readers};
 use super::switches::Switches;
 use super::verdict::Verification;
-use crate::core::{Dependencies, Key, Millis, Mode, SECOND, Tag};
+use crate::core::{Content, Dependencies, Entry, Key, Millis, Mode, SECOND, Tag};
 use crate::engine::{Engine, Load, NewEntry, Observer, PerRoute, Route, Rules};
 
 /// The checks that may call the origin at once.
@@ -227,6 +227,18 @@ impl Observer for Modes {
         new_entry.tags.push(self.tag_of(&load.route));
         if self.share(&load.rules) > 0.0 {
             new_entry.tags.push(Tag::of_entry(load.key.base_bytes()));
+        }
+    }
+
+    /// An earlier release, or another route, may have stored it.
+    fn fetched(&self, load: &Load, entry: &mut Entry) {
+        let tag = self.tag_of(&load.route);
+        if matches!(entry.content, Content::Value(_))
+            && !(entry.tags.contains(&tag)
+                || entry.value::<Trace>().is_some()
+                || load.key.is_lasting())
+        {
+            entry.tags = [&entry.tags[..], &[tag]].concat().into();
         }
     }
 

@@ -104,6 +104,10 @@ impl<'a> Stream<'a> {
                 ReplicationCopyData::XLogData { data, .. } => {
                     let mut decoder = self.decoder.lock();
                     let message = Message::decode(&data, decoder.is_in_block());
+                    if let Some(Message::Change { relation, .. }) = message {
+                        let now = self.context.engine.clock.now();
+                        self.context.state.changed.lock().insert(relation, now);
+                    }
                     decoder.take(
                         message.ok_or_else(FollowError::malformed)?,
                         &self.context.config.feeds,

@@ -6,6 +6,7 @@ use std::sync::atomic::{AtomicBool, AtomicI64, AtomicU64};
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
+use parking_lot::Mutex;
 use tokio::sync::{Notify, watch};
 use tokio::time::{Instant, timeout};
 
@@ -35,6 +36,8 @@ pub(crate) struct FollowerState {
     pub(crate) rows: AtomicU64,
     pub(crate) full_purges: AtomicU64,
     pub(crate) faults: AtomicU64,
+    /// When this node last read a change to each relation, so that a mismatch can name it.
+    pub(crate) changed: Mutex<foldhash::HashMap<u32, Millis>>,
     /// What a feature that is built on the follower keeps for it.
     pub(crate) extension: OnceLock<Arc<dyn Any + Send + Sync>>,
 }
@@ -112,6 +115,7 @@ impl PurgeLog {
             rows: 0.into(),
             full_purges: 0.into(),
             faults: 0.into(),
+            changed: Mutex::default(),
             extension: OnceLock::new(),
         });
         self.followers.write().push(follower.clone());

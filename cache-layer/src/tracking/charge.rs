@@ -83,7 +83,9 @@ impl<'a> Charges<'a> {
         for table in analysis.tables.iter().filter(|table| !table.is_view) {
             if named.iter().all(|(name, _)| **name != table.label) {
                 let (rows, log) = (Rows::of(table.oid), &self.tracker.following.engine.purge_log);
-                let changed = log.purged_at(&[rows.any_change(), rows.whole()]);
+                // Where tags are mapped by hand, only the node that reads the slot knows.
+                let read = self.tracker.following.state.changed.lock().get(&table.oid).copied();
+                let changed = log.purged_at(&[rows.any_change(), rows.whole()]).max(read);
                 named.push((table.label.as_str().into(), changed));
             }
         }

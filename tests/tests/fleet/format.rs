@@ -139,3 +139,19 @@ async fn an_entry_over_the_size_limit_stays_on_its_node() {
     }
     assert_eq!([redis.keys("*:entry"), redis.keys("*:lease")].concat(), [""; 0]);
 }
+
+#[tokio::test]
+async fn an_entry_of_format_1_is_not_served_once_its_route_has_been_off() {
+    for is_in_memory in [false, true] {
+        let (redis, origin) = (Redis::start(), Origin::default());
+        put(&redis, RESPONSE_KEY, RESPONSE);
+        let (node, newer) = (node(&redis, &origin), origin.write());
+        if is_in_memory {
+            assert_eq!(node.get("/top").await.body, "v0");
+        }
+        for mode in [cache_layer::Mode::Off, cache_layer::Mode::On] {
+            node.cache.set_mode(mode).await;
+            assert_eq!(node.get("/top").await.body, newer);
+        }
+    }
+}

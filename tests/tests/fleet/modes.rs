@@ -107,7 +107,8 @@ async fn a_switch_on_any_nodes_page_reaches_all_three_and_one_that_joins() {
         for node in &fleet.nodes {
             let shown = async || admin(node, "/overview", Value::Null).await.1;
             eventually(mode, async || shown().await["modes"]["routes"][0]["mode"] == mode).await;
-            assert_eq!(node.get("/top").await.is_hit(), mode == "on");
+            // A route that is switched on again starts empty.
+            eventually(mode, async || node.get("/top").await.is_hit() == (mode == "on")).await;
             let explained = admin(node, "/explain?url=/top", Value::Null).await.1;
             assert_eq!(explained["cached"], mode == "on", "{explained}");
         }

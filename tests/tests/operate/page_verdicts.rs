@@ -48,7 +48,7 @@ fn a_wrong_price_shows_in_the_verdict_the_advice_and_the_confirmation_and_is_not
     browser.expect("#mismatches", "tagged product:7, seen-by:{token} was still fresh");
     browser.expect("#mismatches", "The first field that differs is offers[].price");
     browser.expect("#modes", "1 wrong (1 built from a wrong value)");
-    browser.expect("#advice .alarm", "Wrong answers: 1 of");
+    browser.expect("#advice .alarm", "Wrong answers so far: 1 of");
     browser.expect_no("#advice", "Nothing measured");
     assert!(!browser.text("#mismatches").contains("secret"));
 

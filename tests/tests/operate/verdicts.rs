@@ -198,3 +198,15 @@ async fn a_page_is_purged_when_its_value_is_found_wrong_in_shadow_mode() {
     read(&router, "/twin", &[]).await;
     assert!(read(&router, "/page", &[]).await.contains("4712"));
 }
+
+#[tokio::test(start_paused = true)]
+async fn one_wrong_answer_counts_once_however_often_the_origin_is_asked_about_it() {
+    for store in comparing() {
+        let router = store.router(Policy::ttl(HOUR));
+        read(&router, "/shelf", &[]).await;
+        store.price.store(4712, SeqCst);
+        read(&router, "/shelf", &[]).await;
+        let wrong = ["product", "shelf", "/shelf"].map(|it| store.wrong(it));
+        assert_eq!(wrong, [1; 3], "{}", store.cache.mode());
+    }
+}

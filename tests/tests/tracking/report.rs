@@ -62,3 +62,19 @@ async fn the_admin_page_shows_the_report_with_names_as_text() {
     };
     tokio::task::spawn_blocking(look).await.unwrap();
 }
+
+#[tokio::test]
+async fn a_mismatch_names_the_table_that_changed() {
+    let by_hand = |cache: &Cache, url: &str| {
+        cache.follow_postgres(url).table("posts", ["post:{id}"]).table("users", ["usr:{id}"])
+    };
+    let site = Site::start_with(&[BLOG], by_hand).await;
+    let query = "SELECT title, name FROM posts JOIN users ON users.id = author WHERE posts.id = 1";
+    let policy = Policy::ttl(HOUR).name("test").tag("post:1").tag("user:1").verify(1.0);
+    let read = || site.get_with("post", policy.clone(), async move |pool| rows(&pool, query).await);
+    read().await;
+    site.write("UPDATE users SET name = 'amy' WHERE id = 1").await;
+    cache_layer_tests::eventually("it is found", async || read().await.0.contains("amy")).await;
+    let said = site.cache.mismatches()[0].to_string();
+    assert!(said.contains("there was a write to `users`.") && !said.contains("`posts`"), "{said}");
+}

@@ -98,7 +98,8 @@ function showProposal() {
   const entering = changing(proposed, true).toSorted((a, b) => b.wrong - a.wrong);
   const verdicts = entering.slice(0, VERDICTS_CONFIRMED).map((row) => line("", ...subjectOf(row.route), " ", verdictOf(row)));
   const more = entering.length - verdicts.length;
-  show(byId("mode-verdicts"), ...verdicts, ...(more ? [line("quiet", `And ${count(more)} more.`)] : []));
+  const heading = verdicts.length ? [line("quiet", "What this node has found:")] : [];
+  show(byId("mode-verdicts"), ...heading, ...verdicts, ...(more ? [line("quiet", `And ${count(more)} more.`)] : []));
   show(byId("mode-forecast"), forecast(proposed));
 }
 

@@ -105,9 +105,11 @@ impl<'e> Leader<'e> {
         let is_overdue = |one_load| engine.clock.now() - began > 2 * one_load + LEASE_WAIT_MARGIN;
         loop {
             let ring = inquiry.listen();
-            let loader = &mut self.loader;
-            let mut conform =
-                |entry: &mut Entry| loader.as_mut().is_some_and(|it| it.conform(entry));
+            let (load, loader) = (&self.load, &mut self.loader);
+            let mut conform = |entry: &mut Entry| {
+                engine.observers.iter().for_each(|observer| observer.fetched(load, entry));
+                loader.as_mut().is_some_and(|it| it.conform(entry))
+            };
             match inquiry.ask(decode, &mut conform).await {
                 Turn::Lease(lease) => return Claim::Leased(lease),
                 Turn::Alone => return Claim::Unleased,
@@ -143,6 +145,11 @@ impl<'e> Leader<'e> {
         }
         let (key, id, seen) = (self.load.key.clone(), self.engine.next_id(), self.load.seen_id());
         let mut inquiry = self.fleet()?.inquire(&key, id, seen, Urgency::Read).await?;
+        let (engine, load) = (self.engine, &self.load);
+        let mut conform = |entry: &mut Entry| {
+            engine.observers.iter().for_each(|observer| observer.fetched(load, entry));
+            conform(entry)
+        };
         let Turn::Entry(found) = inquiry.ask(decode, &mut conform).await else { return None };
         self.take_in(found.entry, Outcome::SecondTier, false)
     }
