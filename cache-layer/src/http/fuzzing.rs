@@ -16,7 +16,7 @@ use super::rules::{fields, groups, vary};
 use crate::Policy;
 use crate::backend::codec;
 use crate::core::freshness::{Demand, decide};
-use crate::core::{Content, FOREVER, Key, KeyBuf, MAX_INHERITED_TAGS, Outcome, Value};
+use crate::core::{FOREVER, Key, KeyBuf, MAX_INHERITED_TAGS, Outcome, Value};
 use crate::engine::LoadResult;
 use crate::policy::Template;
 
