@@ -6,6 +6,7 @@ mod comparison;
 mod credentials;
 mod file;
 mod keying;
+#[cfg_attr(not(feature = "macros"), allow(dead_code, unreachable_pub))]
 pub mod settings;
 mod template;
 

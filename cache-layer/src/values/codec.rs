@@ -42,6 +42,7 @@ impl<T: Clone + Send + Sync + 'static> Shareable for T {}
     message = "`{Self}` cannot be cached",
     label = "derive `Clone`, `PartialEq`, `Serialize` and `Deserialize` for it and for what it holds"
 )]
+#[cfg_attr(not(feature = "macros"), allow(unreachable_pub))]
 pub trait Storable: Clone + Serialize + DeserializeOwned + Send + Sync + 'static {}
 
 #[diagnostic::do_not_recommend]

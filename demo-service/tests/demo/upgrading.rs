@@ -39,7 +39,8 @@ async fn orders(shop: &Shop, token: &str) -> Vec<Value> {
 async fn assert_entries_and_purges_hold(shop: &Shop) {
     assert_eq!(shop.get("/products/8").await.json()["stock"], 1000, "it was stored");
     assert_eq!(shop.get("/products/7").await.json()["stock"], 5, "it was purged");
-    assert_eq!(shop.get("/categories").await.json()[0]["name"], "Garden", "it was pinned");
+    let name = &shop.get("/categories").await.json()[0]["name"];
+    assert_eq!(name, "New", "a cached handler's old entry could be another handler's");
 }
 
 #[tokio::test]
@@ -131,6 +132,6 @@ async fn the_released_shops_redis_data_is_served_and_its_purges_hold() {
 
     let shop = site.serve(&format!("{FLAGS} --redis-deadline 5s --redis {}", redis.url())).await;
     assert_entries_and_purges_hold(&shop).await;
-    assert_eq!(orders(&shop, &token).await.len(), 1, "the token's value, and a page keyed by user");
+    assert_eq!(orders(&shop, &token).await.len(), 2, "only the stored value still knows the token");
     assert_eq!(shop.get("/ready").await.json()["total"], 3, "two listed URLs, and a popular one");
 }

@@ -65,6 +65,21 @@ async fn entries_of_format_1_are_served() {
 }
 
 #[tokio::test]
+async fn a_value_of_format_1_that_may_have_lost_a_field_is_a_miss() {
+    #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+    struct Price {
+        cents: u32,
+        #[serde(skip)]
+        id: u32,
+    }
+    let redis = Redis::start();
+    put(&redis, VALUE_KEY, VALUE);
+    let cache = node(&redis, &Origin::default()).cache;
+    let loader = async || Ok::<_, String>(Price { cents: 499, id: 41 });
+    assert_eq!(cache.get_or_load("price", &policy(), loader).await.unwrap().id, 41);
+}
+
+#[tokio::test]
 async fn a_purge_of_format_1_is_obeyed() {
     let redis = Redis::start();
     put(&redis, VALUE_KEY, VALUE);

@@ -7,7 +7,7 @@ use http::StatusCode;
 use crate::rig::{HOUR, Node, Origin, policy, settings};
 
 fn node(redis: &Redis, policy: Policy, origin: &Origin) -> Node {
-    Node::new(settings(&redis.url()).namespace("shop"), policy, origin)
+    Node::new(settings(&redis.url()).namespace("shop").version(""), policy, origin)
 }
 
 #[tokio::test]

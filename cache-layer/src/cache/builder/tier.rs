@@ -347,7 +347,8 @@ impl CacheBuilder {
     ///
     /// Purges, mode switches and the list of popular URLs are always shared, so old and new nodes hear
     /// each other during a rollout. A [memoized](crate::memoize) function whose own source has changed
-    /// is loaded again under any version.
+    /// is loaded again under any version. A layer or a `#[cached]` handler is sure to find another build's
+    /// entries only if its policy has a [scope](crate::Policy::scope).
     pub fn version(mut self, version: impl Into<String>) -> Self {
         self.tier.version = Some(version.into());
         self.settings.is_versioned = true;
