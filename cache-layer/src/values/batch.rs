@@ -17,10 +17,10 @@ use tokio::sync::{mpsc, oneshot};
 use tracing::Instrument;
 
 use super::codec::{self, Format, IsSame, Storable};
+use super::current_load;
 use super::loader::ValueLoader;
 use super::lookup::{Settled, ValueLookup, settle};
 use super::modes::{self, Passing};
-use super::{current_load, terms};
 use crate::backend::Decode;
 use crate::core::{Entry, Failure, Key, KeyBuf, Millis, Shed};
 use crate::engine::{Caller, Engine, Load, LoadContext, LoadResult, Loader, OutcomeGuard, Waiter};
@@ -285,7 +285,7 @@ where
     }
 
     fn accepts(&self, entry: &Entry) -> bool {
-        terms::accepts::<Option<T>>(entry, self.policy.spec())
+        codec::accepts::<Option<T>>(entry, self.policy.spec())
     }
 }
 

@@ -222,6 +222,12 @@ impl<T: Shareable> Format<T> {
     }
 }
 
+/// Whether the entry is a `T` that the purges of the policy's tags would reach.
+pub(super) fn accepts<T: Shareable>(entry: &Entry, spec: &Spec) -> bool {
+    let typed = entry.value::<Typed<T>>();
+    typed.is_some_and(|typed| typed.terms == spec.terms() || terms::has_tags(entry, spec))
+}
+
 /// No bytes decode as nothing, and so are a miss.
 fn no_bytes<T>(_: &T) -> Encoded {
     Ok(Vec::new())

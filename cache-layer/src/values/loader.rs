@@ -3,7 +3,7 @@
 use futures_util::future::BoxFuture;
 
 use super::codec::{self, Format, Shareable};
-use super::{current_load, terms};
+use super::current_load;
 use crate::backend::Decode;
 use crate::core::{Entry, Tag};
 use crate::engine::{Caller, Load, LoadContext, LoadResult, Loader};
@@ -69,6 +69,6 @@ where
 
     /// Another caller may use the key for another type, or under another policy.
     fn accepts(&self, entry: &Entry) -> bool {
-        terms::accepts::<T>(entry, self.policy.spec())
+        codec::accepts::<T>(entry, self.policy.spec())
     }
 }

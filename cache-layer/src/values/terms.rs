@@ -1,6 +1,5 @@
 //! Holding a stored value to the policy of whoever reads it, which need not be the one that stored it.
 
-use super::codec::{Shareable, Typed};
 use crate::cache::Seen;
 use crate::core::{Entry, Lifetimes, Millis, Tag};
 use crate::policy::{Audience, Spec, Template};
@@ -22,14 +21,8 @@ pub(super) fn tag_names(spec: &Spec) -> impl Iterator<Item = String> {
     spec.tags.iter().map(|tag| tag.to_string()).chain(filled)
 }
 
-/// Whether the entry is a `T` that the purges of the policy's tags would reach.
-pub(super) fn accepts<T: Shareable>(entry: &Entry, spec: &Spec) -> bool {
-    entry
-        .value::<Typed<T>>()
-        .is_some_and(|typed| typed.terms == spec.terms() || has_tags(entry, spec))
-}
-
-fn has_tags(entry: &Entry, spec: &Spec) -> bool {
+/// Whether the purges of the policy's tags would reach the entry.
+pub(super) fn has_tags(entry: &Entry, spec: &Spec) -> bool {
     tag_names(spec).all(|tag| entry.tags.contains(&Tag::named(&tag)))
 }
 

@@ -192,16 +192,16 @@ async fn a_304_keeps_the_tags_of_values_that_it_did_not_read() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_spawned_task_takes_part_only_when_told_to() {
+async fn a_spawned_task_takes_part_whether_told_to_or_not() {
     let price = Price::new(exact(3600));
-    let apart = price
+    let plain = price
         .page_of(exact(60).scope("a"), async |it: Price| tokio::spawn(it.read()).await.unwrap());
     let within = price.page_of(exact(60).scope("b"), async |price: Price| {
         tokio::spawn(in_current_load(price.read())).await.unwrap()
     });
-    tokio::join!(get(&apart, "/"), get(&within, "/"));
+    tokio::join!(get(&plain, "/"), get(&within, "/"));
     price.cache.invalidate_key("price").await;
-    get(&apart, "/").await.is("1", "hit");
+    get(&plain, "/").await.is("2", "stored");
     get(&within, "/").await.is("2", "stored");
 }
 

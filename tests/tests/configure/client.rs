@@ -22,6 +22,12 @@ pub async fn wait(count: u64) {
     tokio::time::sleep(seconds(count)).await;
 }
 
+/// The same in one step, for a long time in which the cache's tasks need not wake each second.
+pub async fn jump(count: u64) {
+    tokio::time::advance(seconds(count - 1)).await;
+    wait(1).await;
+}
+
 #[derive(Clone, Debug, PartialEq)]
 pub struct Reply {
     pub status: u16,

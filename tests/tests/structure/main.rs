@@ -78,7 +78,7 @@ fn only_purges_and_lookups_take_a_tag_without_its_families() {
         "cache/tag_use.rs",
         "modes/compare.rs",
         "http/load/conform.rs",
-        "values/codec.rs",
+        "values/terms.rs",
     ];
     let allowed = BTreeSet::from_iter(purging.into_iter().chain(looking).map(String::from));
     assert_eq!(files, allowed, "tag an entry with `entry_tags`");

@@ -7,7 +7,7 @@ use futures_util::future::{join, join_all};
 use http::{HeaderName, StatusCode};
 use tokio::time::Instant;
 
-use crate::client::{seconds, wait};
+use crate::client::{jump, seconds, wait};
 
 fn thirty_seconds() -> Policy {
     Policy::ttl(seconds(30))
@@ -65,7 +65,7 @@ super::cases! {
     |site| {
         site.get("/items/1").await;
         site.origin.desk().status = StatusCode::BAD_GATEWAY;
-        wait(3600).await;
+        jump(3600).await;
         site.get("/items/1").await.is("1", "stale-if-error");
         wait(31).await;
         assert_eq!(site.get("/items/1").await.status, 502);
@@ -84,7 +84,7 @@ super::cases! {
     #[cached(pinned)], Policy::pinned(), "pinned = true",
     |site| {
         site.get("/items/1").await;
-        wait(4_000).await;
+        jump(4_000).await;
         assert_eq!(site.get("/items/1").await.body, "1");
     }
 
@@ -133,7 +133,7 @@ super::cases! {
     |site| {
         site.origin.desk().delay = seconds(5);
         site.get("/items/1").await;
-        wait(3590).await;
+        jump(3590).await;
         site.get("/items/1").await.is("1", "hit");
         wait(1).await;
         assert_eq!(site.origin.calls(), 1);
