@@ -110,7 +110,8 @@ async fn recovery_from_a_crash_purges_all_that_is_followed() {
     let (mut postgres, redis) = (database(), Redis::start());
     let url = &postgres.url();
     let node = at_eleven(url, &redis).await;
-    let tags = &["product:2", "other"];
+    // Of no row, since the slot also forgets its place and replays the update.
+    let tags = &["product:3", "other"];
     node.fill(tags).await;
     postgres.restart();
     node.up_to_date().await;
@@ -122,7 +123,7 @@ async fn recovery_from_a_crash_purges_all_that_is_followed() {
     let crash =
         sqlx::raw_sql("COPY (SELECT) TO PROGRAM 'kill -9 $PPID'").execute(&mut victim).await;
     assert!(crash.is_err());
-    node.until_purged("product:2").await;
+    node.until_purged("product:3").await;
     assert_eq!(postgres.query("SELECT pg_postmaster_start_time()"), started);
 }
 
