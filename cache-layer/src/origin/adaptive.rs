@@ -24,6 +24,10 @@ const NEARLY: f64 = 0.2;
 /// The standard errors that make a difference real.
 const SIGNIFICANT: f64 = 2.3;
 
+/// The same for keeping a higher limit after a long trial. A wrong rise is slow to find out, since it
+/// makes every later round longer.
+const LIKELY: f64 = 1.0;
+
 /// A round outlasts a pause of the scheduler, and is forgotten before the traffic has changed.
 const SHORTEST_ROUND: Seconds = 0.02;
 const LONGEST_ROUND: Seconds = 30.0;
@@ -87,6 +91,9 @@ struct Baseline {
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Verdict {
     Undo,
+    /// The origin did less under the higher limit. Go straight on to half of the limit before, and
+    /// spare the origin a new baseline, which is slow to measure while it thrashes.
+    Reverse,
     /// Undo it, and try the same again.
     Repeat,
     Keep,
@@ -209,6 +216,11 @@ impl Adaptive {
         let Some(verdict) = self.judge(baseline, latencies) else { return false };
         let (before, was_higher) = (baseline.limit, self.limit > baseline.limit);
         let is_kept = matches!(verdict, Verdict::Keep | Verdict::GoFurther);
+        if verdict == Verdict::Reverse {
+            self.step = FIRST_STEP.recip();
+            self.set(before.div_ceil(2), now);
+            return false;
+        }
         self.baseline = None;
         self.reason = if is_kept == was_higher { Reason::Throughput } else { Reason::Latency };
         match verdict {
@@ -220,7 +232,7 @@ impl Adaptive {
             Verdict::GoFurther => {
                 self.step = self.step.powi(2).clamp(FIRST_STEP.recip(), GREATEST_STEP);
             }
-            Verdict::Repeat | Verdict::Keep => {}
+            Verdict::Reverse | Verdict::Repeat | Verdict::Keep => {}
         }
         if !is_kept {
             self.set(before, now);
@@ -239,12 +251,18 @@ impl Adaptive {
 
         let (needed, ideal) =
             if change > 1.0 { (WORTHWHILE, 1.0 - NEARLY) } else { (LITTLE, NEARLY) };
+        let has_fallen = self.step >= FIRST_STEP
+            && baseline.limit > 1
+            && baseline.latencies.compare(latencies, intended) < 0.0;
         match beats(needed) {
+            evidence if evidence <= -SIGNIFICANT && has_fallen => Some(Verdict::Reverse),
             evidence if evidence <= -SIGNIFICANT => Some(Verdict::Undo),
             SIGNIFICANT.. if beats(ideal) > 0.0 => Some(Verdict::GoFurther),
             SIGNIFICANT.. => Some(Verdict::Keep),
             _ if latencies.calls < 2 * baseline.latencies.calls => None,
-            ..=0.0 => Some(Verdict::Repeat),
+            evidence if evidence <= if change > 1.0 { LIKELY } else { 0.0 } => {
+                Some(Verdict::Repeat)
+            }
             _ => Some(Verdict::Keep),
         }
     }
@@ -255,10 +273,8 @@ impl Adaptive {
         if !latencies.is_full() && latencies.compare(&latencies, half) < 2.0 {
             return;
         }
-        // Calls that are this slow would time out under a higher limit, and then run on.
-        if self.step == FIRST_STEP
-            && self.limit == INITIAL
-            && latencies.median() > self.timeout / 3.0
+        // The slowest of these calls would time out under a higher limit, and then run on.
+        if self.step == FIRST_STEP && self.limit == INITIAL && latencies.slow() > self.timeout / 3.0
         {
             self.step = FIRST_STEP.recip();
         }

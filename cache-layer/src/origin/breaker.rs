@@ -23,9 +23,9 @@ const QUIET: Millis = 30 * SECOND;
 /// A probe with a key that never worked may well be one client's next bad URL, so such probes go this
 /// many times in a cooldown.
 const UNSEEN_ROUNDS: Millis = 5;
-/// On a route with few successes to miss, the first rounds come sooner, and are several probes in a row.
+/// On a route with few successes to miss, the first probes come sooner, and the next several in a row.
 const FIRST_ROUND: Millis = 100;
-const LONG_ROUNDS: usize = 12;
+const LONG_ROUNDS: usize = 8;
 const PROBES_IN_A_ROUND: usize = 6;
 /// A longer pause between two failures counts as this long, unless the call itself took longer.
 const LONGEST_GAP: Millis = SECOND;
@@ -89,8 +89,9 @@ impl Breaker {
         let Some(next_probe) = self.open[key as usize] else { return Some(Role::Ordinary) };
         let now = Some(now()).filter(|&now| now >= next_probe)?;
         self.unseen_probes += usize::from(self.is_unproven(key));
-        let round_goes_on =
-            self.is_in_doubt(config, key) && !self.unseen_probes.is_multiple_of(PROBES_IN_A_ROUND);
+        let round_goes_on = self.is_in_doubt(config, key)
+            && now - self.opened_at >= config.cooldown / 2
+            && !self.unseen_probes.is_multiple_of(PROBES_IN_A_ROUND);
         if !round_goes_on {
             // From the probe's start, so that one that hangs holds up nothing.
             self.pause(config, key, now);

@@ -92,7 +92,7 @@ impl Round {
             self.running.iter().filter(|(route, _)| !(self.reached && is_stalled(**route)));
         let unfinished = awaited.map(|(_, &(calls, since))| f64::from(calls) * now - since);
         self.successes >= LEAST_CALLS.max(self.next_look)
-            && unfinished.sum::<f64>() <= self.spent * 0.7
+            && unfinished.sum::<f64>() <= self.spent * 0.5
     }
 
     pub(super) fn latencies(&mut self) -> Latencies {
@@ -111,8 +111,9 @@ pub(super) struct Latencies {
 }
 
 impl Latencies {
-    pub(super) fn median(&self) -> Seconds {
-        self.sorted[self.sorted.len() / 2]
+    /// The 95th percentile.
+    pub(super) fn slow(&self) -> Seconds {
+        self.sorted[self.sorted.len() * 95 / 100]
     }
 
     pub(super) fn is_full(&self) -> bool {

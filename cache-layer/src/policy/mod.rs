@@ -7,6 +7,7 @@ mod credentials;
 mod file;
 mod keying;
 #[cfg_attr(not(feature = "macros"), allow(dead_code, unreachable_pub))]
+#[cfg_attr(not(feature = "macros"), allow(unreachable_pub))]
 pub mod settings;
 mod template;
 

@@ -38,6 +38,7 @@ pub(crate) trait Shareable: Clone + Send + Sync + 'static {}
 impl<T: Clone + Send + Sync + 'static> Shareable for T {}
 
 /// A value that can go to other nodes.
+#[cfg_attr(not(feature = "macros"), allow(unreachable_pub))]
 #[diagnostic::on_unimplemented(
     message = "`{Self}` cannot be cached",
     label = "derive `Clone`, `PartialEq`, `Serialize` and `Deserialize` for it and for what it holds"

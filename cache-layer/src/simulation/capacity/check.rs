@@ -3,7 +3,7 @@
 
 use std::ops::RangeBounds;
 
-use super::run::{History, Read};
+use super::run::{History, Read, STEP};
 use super::scenario::{Kind, OUTAGE, Scenario};
 use crate::core::{Millis, SECOND};
 use crate::simulation::check::{Verdict, require};
@@ -83,7 +83,9 @@ fn it_does_its_best(scenario: &Scenario, history: &History, least: f64) -> Verdi
     require!(peak <= most, "{BOUNDED}: {peak} queries at once");
     let half = scenario.end / 2..scenario.end;
     let served = history.reads.iter().filter(|it| it.served.is_some_and(|at| half.contains(&at)));
-    let best = scenario.best_rate() * (half.end - half.start) as f64 / SECOND as f64;
+    // A query is seen to end only at the next step, and its permit is idle until then.
+    let busy = scenario.work as f64 / (scenario.work + STEP / 2) as f64;
+    let best = busy * scenario.best_rate() * (half.end - half.start) as f64 / SECOND as f64;
     let share = served.count() as f64 / best;
     require!(share >= least, "{BOUNDED}: it answered at {share:.2} of its best rate");
     Ok(())

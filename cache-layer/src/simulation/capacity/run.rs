@@ -19,7 +19,7 @@ use crate::engine::Engine;
 use crate::simulation::headers::{READ, number};
 use crate::{Cache, Policy};
 
-const STEP: Millis = 10;
+pub(super) const STEP: Millis = 10;
 const PATIENCE: Millis = 15 * SECOND;
 
 /// By then the layer has dropped every call that hangs.
