@@ -181,6 +181,7 @@ impl Entry {
         self.checked.fetch_max(position, Release);
     }
 
+    /// Whether it is to be refreshed although it is fresh, as after a soft purge.
     #[inline]
     pub(crate) fn is_due(&self) -> bool {
         self.due.load(Relaxed)

@@ -85,7 +85,8 @@ impl Engine {
         takes.then_some(Dependent(load))
     }
 
-    /// Takes the entry that stands in for a load that failed. The caller may accept one that is so `stale`.
+    /// Takes the entry that stands in for a load that failed. The caller may accept one that is up to
+    /// `stale` past its expiry.
     pub(crate) fn fallback(&self, load: &Load, stale: Option<Millis>) -> Option<Arc<Entry>> {
         self.stand_in(load, stale).inspect(|entry| self.note_if_outdated(entry))
     }

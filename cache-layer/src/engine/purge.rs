@@ -110,7 +110,7 @@ impl Engine {
         BEHIND.scope((), work).await
     }
 
-    /// The count spares hits the task-local.
+    /// Whether the caller may have missed a purge. While nobody has, a hit reads no task-local.
     #[inline]
     pub(crate) fn is_behind(&self) -> bool {
         self.behind.callers.load(Relaxed) > 0 && BEHIND.try_with(|()| ()).is_ok()

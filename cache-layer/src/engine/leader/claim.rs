@@ -64,7 +64,7 @@ impl<'e> Leader<'e> {
     /// An entry from before a reload is treated as if it came from the backend: it is copied, and held
     /// to the present policy. If it cannot be, it is purged.
     fn revise(&self, old: &Entry) -> Option<Entry> {
-        // Read before the marks, which are set before it moves.
+        // A check marks the entry due or purged and then advances this, so read this first.
         let checked = old.checked();
         let (Content::Value(value), Some(loader)) = (&old.content, &self.loader) else {
             return None;

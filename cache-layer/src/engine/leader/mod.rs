@@ -124,7 +124,7 @@ impl<'e> Leader<'e> {
             }
         };
         self.loader = Some(loader);
-        // Whoever joins while a load that nobody waited for gives up its lease has yet to try the queue.
+        // Nobody waits, so the flight ends with a retry. Whoever joins it late gets a turn in the queue.
         match result {
             LoadResult::Failed(Failure::Shed(Shed::Abandoned)) => None,
             LoadResult::Failed(Failure::Shed(Shed::QueueFull | Shed::QueueTimeout))
