@@ -114,13 +114,17 @@ async fn where_signing_in_is_optional_such_a_request_is_not_taken_for_anonymous(
 
 #[tokio::test(start_paused = true)]
 async fn sites_behind_one_proxy_stay_apart() {
+    let policies = [exact(60), exact(60).public(), exact(60).per_user(|_| Some(7))];
     for (name, prefix) in [("x-forwarded-host", ""), ("forwarded", "for=_a;host=")] {
-        let shop = Shop::new(cache(), exact(60), async move |call| call.header(name));
-        for site in ["a.test", "b.test", "a.test"] {
-            assert!(
-                shop.ask(&format!("GET /top\n{name}: {prefix}{site}")).await.text.ends_with(site)
-            );
+        let echo = |policy| Shop::new(cache(), policy, async move |call| call.header(name));
+        for shop in policies.clone().map(echo) {
+            for site in ["a.test", "b.test", "a.test"] {
+                let answer = shop.ask(&format!("GET /top\n{name}: {prefix}{site}")).await;
+                assert!(answer.text.ends_with(site), "{answer:?}");
+            }
+            assert_eq!(shop.calls(), 2);
         }
-        assert_eq!(shop.calls(), 2);
+        let shop = echo(exact(60).ignore_host());
+        assert!(shop.ask(&format!("GET /top\n{name}: {prefix}a.test")).await.is(200, ""));
     }
 }

@@ -157,6 +157,7 @@ impl HttpReplay {
         let is_keyed = |name: &HeaderName| {
             let is_credential = credentials.has_header(name.as_str());
             ALWAYS_OWN.contains(name)
+                || crate::http::request::unknown::names_a_site(name.as_str())
                 || keying.headers.contains(name)
                 || (is_credential && self.is_by_user())
                 || (self.varied.iter().any(|it| **it == *name) && !(is_credential && is_public))

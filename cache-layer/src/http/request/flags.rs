@@ -4,7 +4,7 @@ use http::header::{self, COOKIE};
 use http::request::Parts;
 use http::{HeaderName, HeaderValue};
 
-use super::harmless::{is_harmless, is_usual};
+use super::harmless::{is_harmless, is_usual, names_a_site};
 use super::nest::Withheld;
 
 use crate::policy::{API_KEY, Audience, Credentials, Keying};
@@ -22,7 +22,7 @@ pub(crate) struct RequestFlags {
     pub(crate) directives: bool,
     pub(crate) upgrade: bool,
     pub(crate) several_hosts: bool,
-    /// It has a header that is not on the list of harmless ones, if that was asked.
+    /// It has a header that names a site or, if that was asked, any that is not known to be harmless.
     pub(crate) unlisted: bool,
 }
 
@@ -62,6 +62,8 @@ impl RequestFlags {
                 flags.authorized = true;
             } else if is_wary {
                 flags.unlisted |= !is_harmless(name);
+            } else {
+                flags.unlisted |= names_a_site(name.as_str());
             }
         }
         flags.authorized |=

@@ -26,6 +26,12 @@ pub(crate) fn is_usual(name: &HeaderName) -> bool {
         || name == header::USER_AGENT
 }
 
+/// Whether a proxy uses it to say which site was asked for. Such a header is keyed, as `Host` is.
+#[inline(always)]
+pub(crate) fn names_a_site(name: &str) -> bool {
+    matches!(name, "forwarded" | "x-forwarded-host" | "x-forwarded-prefix")
+}
+
 #[inline(never)]
 fn is_rarer(name: &str) -> bool {
     is_from_client(name) || is_from_proxy(name) || is_from_tracer(name) || is_from_cdn(name)

@@ -90,20 +90,18 @@ impl Lookup {
             }
         }
         if flags.unlisted {
-            self.heed_unlisted(context, request);
+            self.heed_unlisted(context, request, is_wary);
         }
         self.base = self.key.bytes().len();
         Ok(())
     }
 
     #[cold]
-    fn heed_unlisted(&mut self, context: &RouteContext<'_>, request: &Parts) {
+    fn heed_unlisted(&mut self, context: &RouteContext<'_>, request: &Parts, is_wary: bool) {
         let keying = &context.policy.spec().keying;
-        if matches!(keying.audience, Audience::PerUser { .. }) && !self.is_anonymous {
+        unknown::write_site(&mut self.key, &request.headers);
+        if !is_wary || (matches!(keying.audience, Audience::PerUser { .. }) && !self.is_anonymous) {
             return;
-        }
-        if !keying.ignore_host {
-            unknown::write_site(&mut self.key, &request.headers);
         }
         let names = unknown::find(&request.headers, keying, context.cache.credentials());
         // A client's tokens are its own, and a closure may have been given to key these very headers.

@@ -39,7 +39,9 @@ pub(crate) fn tidy(request: &mut Parts, keying: &Keying) {
     }
     tidy_uri(&mut request.uri);
     if keying.ignore_host {
-        request.headers.remove(HOST);
+        for name in [HOST.as_str(), "forwarded", "x-forwarded-host"] {
+            request.headers.remove(name);
+        }
     }
 }
 

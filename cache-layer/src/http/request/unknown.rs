@@ -5,7 +5,7 @@ use std::hash::BuildHasher;
 use http::header::{self, CACHE_STATUS};
 use http::{HeaderMap, HeaderName, HeaderValue};
 
-pub(crate) use super::harmless::is_harmless;
+pub(crate) use super::harmless::{is_harmless, names_a_site};
 use crate::Cache;
 use crate::core::{KeyBuf, Outcome, VaryNames};
 use crate::http::rules::{fields, vary};
@@ -13,11 +13,6 @@ use crate::policy::{Credentials, Keying};
 
 /// Clients choose the names, so each route warns of only so many.
 const WARNINGS: u64 = 8;
-
-/// Whether a proxy uses it to say which site was asked for. Such a header is keyed, as `Host` is.
-pub(crate) fn names_a_site(name: &str) -> bool {
-    matches!(name, "forwarded" | "x-forwarded-host" | "x-forwarded-prefix")
-}
 
 /// Adds the site that a proxy says was asked for.
 #[cold]
