@@ -85,7 +85,7 @@
 
 #![warn(missing_docs, missing_debug_implementations, unreachable_pub)]
 #![cfg_attr(docsrs, feature(doc_cfg))]
-// The engine's way to a second tier is there whichever tiers are compiled in.
+// The engine's way to a backend is there whichever backends are compiled in.
 #![cfg_attr(not(all(feature = "redis", feature = "axum")), allow(dead_code, unused_imports))]
 
 #[cfg(feature = "admin")]
@@ -96,11 +96,11 @@ mod cdn;
 mod core;
 mod engine;
 mod features;
+mod guard;
 mod http;
 #[cfg(feature = "metrics")]
 mod metrics;
 mod modes;
-mod origin;
 mod policy;
 #[cfg(feature = "postgres")]
 mod postgres;

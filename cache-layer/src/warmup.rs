@@ -37,7 +37,7 @@ const AT_ONCE: usize = 8;
 const REMEMBER_EVERY: Duration = Duration::from_secs(10);
 const REMEMBER_FOR: Duration = Duration::from_secs(7 * 24 * 3600);
 
-/// How long readiness waits for a second tier that has failed, which leaves time for two more
+/// How long readiness waits for a backend that has failed, which leaves time for two more
 /// attempts to join it.
 const LIST_WAIT: Duration = Duration::from_secs(3);
 const LIST_POLL: Duration = Duration::from_millis(50);
@@ -115,7 +115,7 @@ impl WarmUpBuilder {
     /// hottest first, after the listed ones. The list is saved every ten seconds and at
     /// [shutdown](Cache::shutdown), and outlives a new [version](crate::CacheBuilder::version).
     ///
-    /// The warm-up waits until the list can be read. If the second tier is still away after three
+    /// The warm-up waits until the list can be read. If the backend is still away after three
     /// seconds, it goes ahead without, and requests the popular URLs when that returns.
     ///
     /// Only responses that are keyed by URL alone are remembered, and no credential header is. A secret
@@ -137,7 +137,7 @@ impl WarmUpBuilder {
 
     /// Starts it in the background. With Redis it runs again whenever Redis comes back empty.
     ///
-    /// With the second tier, the task holds the router, and so the cache, until [`Cache::shutdown`].
+    /// With the backend, the task holds the router, and so the cache, until [`Cache::shutdown`].
     ///
     /// # Panics
     ///
@@ -188,10 +188,10 @@ impl WarmUpBuilder {
         (format!("{LASTING}popular:{}", self.host), Policy::ttl(REMEMBER_FOR).name("warm-up"))
     }
 
-    /// Waits until the second tier has given the saved list, or said that there is none.
+    /// Waits until the backend has given the saved list, or said that there is none.
     async fn recall(&self, fleet: &Fleet) -> Vec<Visitor> {
         let ((key, policy), engine) = (self.list(), self.cache.engine().clone());
-        // This also runs when the tier could not be asked, and then no empty list may be kept.
+        // This also runs when the backend could not be asked, and then no empty list may be kept.
         let none = async move || match engine.fleet.as_deref().map(Fleet::health) {
             Some(Health::Up) => Ok(Vec::<Visitor>::new()),
             _ => Err(()),
@@ -229,7 +229,7 @@ impl WarmUpBuilder {
     /// A node that ran only briefly has seen few URLs, so the earlier ones fill the rest of the list.
     async fn remember_at_shutdown(&self, earlier: Vec<Visitor>) {
         let mut list = self.hottest().await;
-        // While the tier is away, this would only queue a purge of the list that it has.
+        // While the backend is away, this would only queue a purge of the list that it has.
         let is_up = self.cache.engine().fleet.as_deref().map(Fleet::health) == Some(Health::Up);
         if is_up && !list.is_empty() {
             let listed: HashSet<_> = list.iter().cloned().collect();

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use super::{Fleet, Health, Report};
 use crate::core::Millis;
-use crate::origin::Limit;
+use crate::guard::Limit;
 
 const INTERVAL: Duration = Duration::from_millis(200);
 

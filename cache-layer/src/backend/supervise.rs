@@ -12,7 +12,7 @@ use tokio::time::{Instant, sleep, sleep_until, timeout};
 use super::deadline::within;
 use super::{BackendError, Fleet, Health, Notices};
 use crate::core::{Purge, PurgeSource, Tag};
-use crate::origin::Limit;
+use crate::guard::Limit;
 use crate::store::Memory;
 
 /// Between probes, checks, and looks at the log in case a notice was lost.

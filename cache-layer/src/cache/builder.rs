@@ -1,11 +1,11 @@
 //! The settings of a cache, and their checks.
 
+mod backend;
 mod build_id;
 mod modes;
 #[cfg(feature = "redis")]
 mod redis_login;
 pub(super) mod responses;
-mod tier;
 #[cfg(feature = "zookeeper")]
 mod zookeeper;
 
@@ -16,16 +16,16 @@ use std::time::Duration;
 
 use http::HeaderName;
 
+use self::backend::BackendSettings;
 use self::responses::Responses;
-use self::tier::Tier;
 #[cfg(feature = "macros")]
 use super::HandlerService;
 use super::error::{BuildError, require};
 use crate::Cache;
 use crate::core::{duration, millis};
 use crate::engine::{Engine, Settings, TaskLocals};
+use crate::guard::{BreakerConfig, LimitConfig, Queue};
 use crate::modes::ModeSettings;
-use crate::origin::{BreakerConfig, LimitConfig, Queue};
 use crate::policy::settings::{Value, check};
 use crate::policy::{Credentials, ExtensionType};
 
@@ -46,7 +46,7 @@ pub struct CacheBuilder {
     ceiling: Option<usize>,
     credentials: Credentials,
     responses: Responses,
-    tier: Tier,
+    backend: BackendSettings,
     pub(crate) modes: ModeSettings,
     pub(crate) attach_cdn: Option<Attach>,
     #[cfg(feature = "metrics")]
@@ -85,7 +85,7 @@ impl Default for CacheBuilder {
             ceiling: None,
             credentials: Credentials::default(),
             responses: Responses::default(),
-            tier: Tier::default(),
+            backend: BackendSettings::default(),
             modes: ModeSettings::default(),
             attach_cdn: None,
             #[cfg(feature = "metrics")]
@@ -307,10 +307,10 @@ impl CacheBuilder {
     /// The cache without the features that [`build`](Self::build) adds.
     pub(crate) fn open(&self) -> Result<Cache, BuildError> {
         let settings = self.checked_settings(RandomState::new().hash_one(std::process::id()))?;
-        let tier = self.tier.open(&settings)?;
+        let backend = self.backend.open(&settings)?;
         let (credentials, responses) = (self.credentials.clone(), self.responses.clone());
         let cache =
-            Cache::from_parts(Engine::new(settings, tier), self.modes, credentials, responses);
+            Cache::from_parts(Engine::new(settings, backend), self.modes, credentials, responses);
         #[cfg(feature = "macros")]
         if let Some(service) = &self.handler_service {
             cache.0.handler_service.get_or_init(|| service.clone());
@@ -372,7 +372,7 @@ fn as_in_a_policy(name: &'static str, value: Value<&str>) -> Result<(), BuildErr
 }
 
 impl fmt::Debug for CacheBuilder {
-    // The tier is left out, since a URL may hold a password.
+    // The backend is left out, since a URL may hold a password.
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("CacheBuilder")
             .field("memory", &self.settings.memory)

@@ -34,8 +34,8 @@ use self::tag_use::TagUse;
 pub(crate) use self::twins::Twin;
 use crate::core::Families;
 use crate::engine::Engine;
+use crate::guard::{ActiveCall, StandIn};
 use crate::modes::{ModeSettings, Modes};
-use crate::origin::{ActiveCall, StandIn};
 use crate::policy::Credentials;
 
 /// The layers of [`CacheBuilder::handler_layer`], around a service that calls a request's handler.

@@ -28,7 +28,7 @@ macro_rules! outcomes {
 // These words are public: they appear in `Cache-Status`, stats, metrics and hit-for-miss markers.
 outcomes! {
     Hit = "hit" / "memory",
-    SecondTier = "hit" / "second-tier",
+    Backend = "hit" / "second-tier",
     Stale = "stale" / "stale",
     StaleIfError = "stale" / "stale-if-error",
     SoftTimeout = "stale" / "soft-timeout",

@@ -9,7 +9,7 @@ use super::Engine;
 use super::load::Load;
 use crate::core::freshness::Demand;
 use crate::core::{Dependencies, Entry, Lifetimes, Millis, Tag};
-use crate::origin::ActiveCall;
+use crate::guard::ActiveCall;
 
 /// Nodes differ by a round trip in when they take an entry to expire.
 const EXPIRY_SLACK: Millis = 100;

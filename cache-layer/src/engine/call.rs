@@ -17,7 +17,7 @@ use tracing::Instrument;
 use super::cancel::on_cancel;
 use super::{Engine, Route};
 use crate::core::Failure;
-use crate::origin::{Admission, Call, CallResult, InterestGuard, Priority};
+use crate::guard::{Admission, Call, CallResult, InterestGuard, Priority};
 
 /// How many load timeouts an abandoned call runs on for, or how long if there is no load timeout.
 const OVERRUN: u32 = 5;

@@ -12,7 +12,7 @@ use tokio::sync::Notify;
 use super::Engine;
 use super::load::Load;
 use crate::core::{Entry, Failure, Key, Outcome, VaryNames};
-use crate::origin::{Interest, Wanted};
+use crate::guard::{Interest, Wanted};
 
 /// What a value varies by, and the key of the variant that it is.
 pub(crate) type Variant = (VaryNames, Key);
@@ -81,7 +81,7 @@ impl LoadedEntry {
 }
 
 impl Flight {
-    pub(crate) fn tell_leader(&self, own: Box<dyn Any + Send>) {
+    pub(crate) fn tell_starter(&self, own: Box<dyn Any + Send>) {
         self.update(|progress| progress.own = Some(own));
     }
 

@@ -7,7 +7,7 @@ use super::Settings;
 use super::route::Route;
 use crate::core::freshness::Demand;
 use crate::core::{Content, Entry, Key, Millis, Mode, Outcome};
-use crate::origin::{ActiveCall, Call, Interest, Priority, Wanted};
+use crate::guard::{ActiveCall, Call, Interest, Priority, Wanted};
 
 /// The part of a policy that the engine acts on.
 #[derive(Clone, Copy, Debug)]

@@ -7,7 +7,7 @@ use super::bubble::Dependent;
 use super::load::{Load, Rules};
 use crate::core::freshness::{Decision, Demand, decide, may_fall_back};
 use crate::core::{Content, Entry, Millis, Outcome};
-use crate::origin::ActiveCall;
+use crate::guard::ActiveCall;
 
 impl Engine {
     #[inline(always)]

@@ -43,7 +43,7 @@ pub(crate) use self::waiter::{Caller, Event, Waiter};
 pub(crate) use self::write::write;
 use crate::backend::{Backend, BackendConfig, Fleet};
 use crate::core::{Clock, Millis};
-use crate::origin::{BreakerConfig, Limit, LimitConfig, Queue, Spawners};
+use crate::guard::{BreakerConfig, Limit, LimitConfig, Queue, Spawners};
 use crate::purge::PurgeLog;
 use crate::store::Memory;
 
@@ -104,17 +104,17 @@ impl Engine {
     /// Nothing runs until [`start`](Self::start).
     pub(crate) fn new(
         mut settings: Settings,
-        tier: Option<(Box<dyn Backend>, BackendConfig)>,
+        backend: Option<(Box<dyn Backend>, BackendConfig)>,
     ) -> Arc<Self> {
         let (clock, purge_log) = (Clock::start(), Arc::<PurgeLog>::default());
         // Under a fleet-wide budget, a node has no permits until it is given its share.
         let limit = Limit::new(settings.limit, settings.queue, clock);
-        if tier.as_ref().is_some_and(|(_, terms)| terms.budget.is_some()) {
+        if backend.as_ref().is_some_and(|(_, terms)| terms.budget.is_some()) {
             limit.set_share(0);
         }
-        settings.task_locals.add(&crate::origin::OUTSIDE);
+        settings.task_locals.add(&crate::guard::OUTSIDE);
         settings.task_locals.add(&purge::BEHIND);
-        let fleet = tier.map(|(remote, terms)| {
+        let fleet = backend.map(|(remote, terms)| {
             Arc::new(Fleet::new(remote, terms, clock, purge_log.clone(), mix(settings.seed)))
         });
         let engine = Arc::new(Self {

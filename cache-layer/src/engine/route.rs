@@ -7,7 +7,7 @@ use std::sync::{Arc, Once, OnceLock};
 use parking_lot::RwLock;
 
 use crate::core::{Clock, Content, Entry, Outcome, thread_number};
-use crate::origin::{Guard, History, Limit};
+use crate::guard::{Guard, History, Limit};
 
 /// Further names share one route, which bounds memory and metric labels.
 const MAX_ROUTES: usize = 512;

@@ -16,7 +16,7 @@ use super::loader::{LoadContext, Loader, NewEntry};
 use crate::backend::Decode;
 use crate::core::freshness::{Demand, pause_before_refresh};
 use crate::core::{Dependencies, Entry, Lifetimes, Tag, duration};
-use crate::origin::{ActiveCall, Interest, InterestGuard, Priority};
+use crate::guard::{ActiveCall, Interest, InterestGuard, Priority};
 
 /// What the engine saw of a load that ran with no permit, no timeout and nobody else waiting.
 #[derive(Clone)]

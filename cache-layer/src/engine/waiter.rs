@@ -16,7 +16,7 @@ use super::load::Load;
 use super::loader::Loader;
 use crate::core::freshness::{Decision, Demand};
 use crate::core::{Content, Entry, Failure, Outcome, VaryNames, duration};
-use crate::origin::{ActiveCall, InterestGuard, Wanted};
+use crate::guard::{ActiveCall, InterestGuard, Wanted};
 
 /// After this many flights that were of no use to it, a caller loads alone.
 const MAX_FLIGHTS: usize = 4;
@@ -47,7 +47,7 @@ pub(crate) enum Event {
     /// The result of the flight, which goes on, can be read while it arrives.
     Arriving {
         partial: Arc<Partial>,
-        leads: bool,
+        is_starter: bool,
     },
 }
 
@@ -74,7 +74,7 @@ enum State {
 
 struct Joined {
     flight: Arc<Flight>,
-    leads: bool,
+    is_starter: bool,
     has_seen_partial: bool,
     /// It may give up on the flight for an old entry.
     may_leave: bool,
@@ -136,7 +136,7 @@ impl<'e> Waiter<'e> {
         }
         let (flight, guard) = flight::join(engine, load);
         let _interest = InterestGuard::new(flight.clone(), parent.as_ref());
-        let leads = guard.is_some();
+        let is_starter = guard.is_some();
         if let Some(guard) = guard {
             let load = Load { parent, ..load.clone() };
             let loader = caller.loader(&load);
@@ -146,8 +146,13 @@ impl<'e> Waiter<'e> {
             return Some(Event::Failed(Failure::Cycle));
         }
         let may_leave = load.demand == Demand::default() && load.seen.is_some();
-        self.state =
-            State::Joined(Joined { flight, leads, has_seen_partial: false, may_leave, _interest });
+        self.state = State::Joined(Joined {
+            flight,
+            is_starter,
+            has_seen_partial: false,
+            may_leave,
+            _interest,
+        });
         None
     }
 
@@ -179,15 +184,15 @@ impl<'e> Waiter<'e> {
     /// What has happened in the flight that the caller has yet to be told.
     fn news(&mut self) -> Option<Event> {
         let State::Joined(joined) = &mut self.state else { return Some(Event::Retry) };
-        let (leads, ticket) = (joined.leads, joined.flight.ticket);
+        let (is_starter, ticket) = (joined.is_starter, joined.flight.ticket);
         let mut progress = joined.flight.progress.lock();
-        if let Some(own) = progress.own.take_if(|_| leads) {
+        if let Some(own) = progress.own.take_if(|_| is_starter) {
             return Some(Event::Own(own));
         }
         let is_worth_reading = match progress.end {
             None => self.streams,
             // It could not be stored, but it can still be read.
-            Some(End::Unshareable(_) | End::Retry) => self.streams || leads,
+            Some(End::Unshareable(_) | End::Retry) => self.streams || is_starter,
             Some(_) => false,
         };
         if let Some(partial) = progress.partial.as_ref().filter(|_| is_worth_reading)
@@ -198,8 +203,8 @@ impl<'e> Waiter<'e> {
                 && partial.revision >= self.load.rules.revision
                 // It may have data whose tags it has yet to pass up, so any purge at all counts.
                 && partial.since >= self.came;
-            if leads || may_share {
-                return Some(Event::Arriving { partial: partial.clone(), leads });
+            if is_starter || may_share {
+                return Some(Event::Arriving { partial: partial.clone(), is_starter });
             }
         }
         let end = progress.end.clone()?;
@@ -208,7 +213,7 @@ impl<'e> Waiter<'e> {
         Some(match end {
             // The caller may have missed a purge that came after the flight began.
             End::Entry(_) if ticket < self.load.demand.behind => Event::Retry,
-            End::Entry(loaded) => self.judge(loaded, leads),
+            End::Entry(loaded) => self.judge(loaded, is_starter),
             End::Failed(failure) => Event::Failed(failure),
             End::Varies(names) => Event::Varies(names),
             End::Unshareable(why) if self.load.exempt_from != Some(why) => self.retry_knowing(why),
@@ -216,8 +221,8 @@ impl<'e> Waiter<'e> {
         })
     }
 
-    fn judge(&mut self, mut loaded: LoadedEntry, leads: bool) -> Event {
-        if !leads && loaded.outcome == Outcome::Loaded {
+    fn judge(&mut self, mut loaded: LoadedEntry, is_starter: bool) -> Event {
+        if !is_starter && loaded.outcome == Outcome::Loaded {
             loaded.outcome = Outcome::Coalesced;
         }
         if self.engine.purge_log.purged_between(&loaded.entry.tags, loaded.since, self.came) {

@@ -6,8 +6,8 @@ use std::sync::atomic::Ordering::Relaxed;
 use crate::backend::Health;
 use crate::core::{Mode, Outcome};
 use crate::engine::{Engine, Route};
+use crate::guard::Reason;
 use crate::modes::{MismatchCause, Modes};
-use crate::origin::Reason;
 
 /// A metric's name and description.
 type Metric = (&'static str, &'static str);

@@ -14,7 +14,7 @@ use super::readers::Reader;
 use super::state::{Modes, RouteState};
 use crate::core::{Entry, KeyBuf, Mode, Tag, with_tag_names};
 use crate::engine::{Engine, Load};
-use crate::origin::{ActiveCall, Call, Interest, Priority};
+use crate::guard::{ActiveCall, Call, Interest, Priority};
 
 /// The most checks that are under way at once.
 const MAX_PENDING: usize = 8192;

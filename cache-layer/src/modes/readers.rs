@@ -9,7 +9,7 @@ use quick_cache::sync::Cache;
 
 use crate::core::{Key, Millis, Mode, SECOND, Tag};
 use crate::engine::{Engine, Route};
-use crate::origin::ActiveCall;
+use crate::guard::ActiveCall;
 
 /// The values whose readers are remembered.
 const REMEMBERED: usize = 16_384;

@@ -8,7 +8,7 @@ use super::reason::Reason;
 use super::tags::{ANY_WRITE, BOUNDED, Rows, lagging};
 use super::tracker::Tracker;
 use crate::core::millis;
-use crate::origin::RunningLoad;
+use crate::guard::RunningLoad;
 use crate::postgres::Purges;
 
 pub(super) struct Charges<'a> {

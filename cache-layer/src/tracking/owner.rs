@@ -2,7 +2,7 @@
 
 use std::sync::{Arc, Weak};
 
-use crate::origin::{ActiveCall, Limit, OUTSIDE, Outside, Running, RunningLoad};
+use crate::guard::{ActiveCall, Limit, OUTSIDE, Outside, Running, RunningLoad};
 
 pub(super) type Loads = Vec<Arc<RunningLoad>>;
 

@@ -12,7 +12,7 @@ use super::schema::Schema;
 use super::tags::{ANY_WRITE, Rows, lagging};
 use super::writes;
 use crate::core::Purge;
-use crate::origin::Running;
+use crate::guard::Running;
 use crate::postgres::{Change, FollowError, FollowerBuilder, Following, Purges, Source};
 
 pub(super) struct Tracker {

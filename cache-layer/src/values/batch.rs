@@ -24,7 +24,7 @@ use super::modes::{self, Passing};
 use crate::backend::Decode;
 use crate::core::{Entry, Failure, Key, KeyBuf, Millis, Shed};
 use crate::engine::{Caller, Engine, Load, LoadContext, LoadResult, Loader, OutcomeGuard, Waiter};
-use crate::origin::{Call, Interest};
+use crate::guard::{Call, Interest};
 use crate::policy::Policy;
 use crate::{Cache, LoadError};
 

@@ -1,7 +1,7 @@
 //! The load that the calling code runs in.
 
 use crate::core::Millis;
-use crate::origin::ActiveCall;
+use crate::guard::ActiveCall;
 
 /// Keeps `future` a part of the load that is running now, for when it moves to another task.
 ///

@@ -266,7 +266,7 @@ impl Cache {
         let entry = Box::pin(self.engine().find(&load, format.decode, conform)).await;
         let value = entry.as_deref().and_then(|entry| self.read(&load, entry));
         match value {
-            Some(_) => load.route.count(Outcome::SecondTier),
+            Some(_) => load.route.count(Outcome::Backend),
             None => {
                 // A load may bring it at any time, and that purges nothing.
                 let (rules, life) = (&load.rules, policy.spec().negative_lifetimes());

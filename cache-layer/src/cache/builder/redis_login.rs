@@ -37,7 +37,7 @@ impl CacheBuilder {
             let answer = provider();
             async move { answer.await.map_err(|error| error.to_string()) }.boxed()
         };
-        self.tier.redis.provider = Some(Arc::new(provider));
+        self.backend.redis.provider = Some(Arc::new(provider));
         self
     }
 
@@ -52,7 +52,7 @@ impl CacheBuilder {
         key: impl Into<Vec<u8>>,
     ) -> Self {
         let pair = redis::ClientTlsConfig { client_cert: chain.into(), client_key: key.into() };
-        self.tier.redis.certificates.client = Some(pair);
+        self.backend.redis.certificates.client = Some(pair);
         self
     }
 }

@@ -52,14 +52,14 @@ impl CacheBuilder {
     ///
     /// `build` rejects a malformed address, but not a server that is down. There is no TLS and no login.
     pub fn zookeeper(mut self, address: impl Into<String>) -> Self {
-        self.tier.zookeeper.address = Some(address.into());
+        self.backend.zookeeper.address = Some(address.into());
         self
     }
 
     /// How long a load waits for ZooKeeper's answer before it does without the lock. After a failure
     /// ZooKeeper is skipped, and probed every second. The default is 150 ms.
     pub fn zookeeper_deadline(mut self, deadline: Duration) -> Self {
-        self.tier.zookeeper.deadline = deadline;
+        self.backend.zookeeper.deadline = deadline;
         self
     }
 }

@@ -123,7 +123,7 @@ impl<'e> Leader<'e> {
                 }
                 Turn::Entry(Fetched { entry, awaited }) => {
                     let outcome =
-                        if inquiry.has_waited() { Outcome::Coalesced } else { Outcome::SecondTier };
+                        if inquiry.has_waited() { Outcome::Coalesced } else { Outcome::Backend };
                     let is_recent = awaited || entry.loaded_at > began;
                     if let Some(end) = self.take_in(entry, outcome, is_recent) {
                         return Claim::Ended(end);
@@ -151,7 +151,7 @@ impl<'e> Leader<'e> {
             conform(entry)
         };
         let Turn::Entry(found) = inquiry.ask(decode, &mut conform).await else { return None };
-        self.take_in(found.entry, Outcome::SecondTier, false)
+        self.take_in(found.entry, Outcome::Backend, false)
     }
 
     /// Stores an entry that was loaded elsewhere. Even one that will not do can be a fallback.

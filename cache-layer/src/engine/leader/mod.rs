@@ -17,7 +17,7 @@ use super::load::Load;
 use super::loader::{LoadContext, LoadResult, Loader};
 use crate::core::freshness::{Decision, Demand, decide, may_fall_back};
 use crate::core::{Entry, Failure, Outcome, Shed};
-use crate::origin::Wanted;
+use crate::guard::Wanted;
 
 pub(super) struct Leader<'e> {
     engine: &'e Arc<Engine>,
@@ -138,9 +138,7 @@ impl<'e> Leader<'e> {
 
     /// An entry that was taken in may be good enough to serve and still need refreshing.
     fn needs_refresh(&self, end: &End) -> Option<Arc<Entry>> {
-        let End::Entry(LoadedEntry {
-            entry, outcome: Outcome::SecondTier | Outcome::Stale, ..
-        }) = end
+        let End::Entry(LoadedEntry { entry, outcome: Outcome::Backend | Outcome::Stale, .. }) = end
         else {
             return None;
         };

@@ -8,9 +8,9 @@ use http::{HeaderMap, HeaderName, HeaderValue, Method, header};
 
 use crate::core::{Entry, Tag};
 use crate::engine::Engine;
+use crate::guard::ActiveCall;
 use crate::http::response::respond::{self, Answer};
 use crate::http::rules::{groups, privacy};
-use crate::origin::ActiveCall;
 use crate::policy::{Spec, TagHeader};
 
 /// By default, Varnish fails a response that has a header line of 8 KiB.

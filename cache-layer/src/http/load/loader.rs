@@ -19,13 +19,13 @@ use super::partial::{self, PartialResponse};
 use crate::backend::Decode;
 use crate::core::{Entry, Failure, Lifetimes, Millis, Outcome, SECOND};
 use crate::engine::{LoadContext, LoadResult, Loader, Marker, Partial};
+use crate::guard::ActiveCall;
 use crate::http::request::nest::Nest;
 use crate::http::request::redirect;
 use crate::http::response::cached::{CachedResponse, MAX_HEADERS};
 use crate::http::response::respond::Answer;
 use crate::http::rules::verdict::{Exchange, is_failure, is_rejection, judge, may_share_failure};
 use crate::http::rules::{conditions, fields, vary};
-use crate::origin::ActiveCall;
 use crate::{Caching, ResponseBody};
 
 /// A body that takes longer than this flows to those who wait while it is collected. One that is
@@ -108,7 +108,7 @@ fn failed(status: StatusCode, shared: Option<CachedResponse>) -> LoadResult {
 
 struct ResponseReader {
     request: Arc<OriginRequest>,
-    /// The leader's client has its own response, and must not get that of a second opinion.
+    /// The starter has its own response, and must not get that of a second opinion.
     has_told: bool,
     context: LoadContext,
     began: Instant,
@@ -151,7 +151,7 @@ impl ResponseReader {
 
     fn tell(&mut self, own: Own) {
         if !std::mem::replace(&mut self.has_told, true) {
-            self.context.flight.tell_leader(Box::new(own));
+            self.context.flight.tell_starter(Box::new(own));
         }
     }
 

@@ -32,9 +32,9 @@ pub(crate) struct PartialResponse {
 
 impl PartialResponse {
     /// Those who did not begin the load get only the headers that an entry would keep.
-    pub(crate) fn answer(&self, leads: bool, reload: Reload) -> (Answer, Outcome) {
+    pub(crate) fn answer(&self, is_starter: bool, reload: Reload) -> (Answer, Outcome) {
         let mut head = self.head.clone();
-        if !leads {
+        if !is_starter {
             head.extensions.clear();
             fields::remove_unstorable(&mut head.headers);
         }
@@ -46,7 +46,7 @@ impl PartialResponse {
         };
         let reload = Box::pin(async move { reload.await.filter(is_same) });
         let answer = Response::from_parts(head, body(&self.start, reload));
-        (answer, if leads { self.outcome } else { Outcome::Coalesced })
+        (answer, if is_starter { self.outcome } else { Outcome::Coalesced })
     }
 }
 

@@ -17,8 +17,8 @@ use tower::BoxError;
 
 use crate::ResponseBody;
 use crate::core::{Budget, KeyBuf, digest};
+use crate::guard::ActiveCall;
 use crate::http::rules::{fields, json};
-use crate::origin::ActiveCall;
 
 pub(crate) struct RequestBody {
     pub(crate) bytes: Bytes,

@@ -7,7 +7,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use http::request::Parts;
 use http::{Extensions, HeaderMap};
 
-use crate::origin::ActiveCall;
+use crate::guard::ActiveCall;
 
 /// Credentials that a `public` policy took off a request.
 #[derive(Default)]

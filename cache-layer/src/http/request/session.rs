@@ -16,7 +16,7 @@ use super::flags::route_name;
 use super::key;
 use super::nest::{Nest, Withheld};
 use crate::core::KeyBuf;
-use crate::origin::ActiveCall;
+use crate::guard::ActiveCall;
 use crate::policy::{Audience, Credentials, ExtensionType};
 
 /// Crates, and the last part of the name of the extension that each inserts. Names serve for every

@@ -169,7 +169,7 @@ fn cache_status(replaced: impl Iterator<Item = (HeaderName, HeaderValue)>) -> He
     members.try_into().unwrap_or(hit)
 }
 
-/// What precedes the body in the second tier, in postcard.
+/// What precedes the body in the backend, in postcard.
 #[derive(Serialize, Deserialize)]
 struct Head<'a> {
     status: u16,

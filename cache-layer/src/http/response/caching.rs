@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use crate::core::Millis;
-use crate::origin::ActiveCall;
+use crate::guard::ActiveCall;
 use crate::policy::lifetime;
 
 /// A handler's say in how one response is cached.

@@ -129,7 +129,7 @@ pub(crate) fn from_entry(
 }
 
 /// The same for the client whose load has just made the entry, from the headers that it was made of.
-pub(crate) fn to_leader(
+pub(crate) fn to_starter(
     stored: &CachedResponse,
     headers: HeaderMap,
     left: Millis,

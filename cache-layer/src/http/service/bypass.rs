@@ -12,6 +12,7 @@ use tokio::time::Instant;
 use super::write;
 use crate::core::{Failure, Mode, Outcome};
 use crate::engine::{Observer, OutcomeGuard, Route};
+use crate::guard::{ActiveCall, Call, Interest, Priority};
 use crate::http::load::origin::Origin;
 use crate::http::request::body::Replay;
 use crate::http::request::context::RouteContext;
@@ -21,7 +22,6 @@ use crate::http::request::{target, unknown};
 use crate::http::response::respond::{self, Answer, Status};
 use crate::http::response::{outcome, own};
 use crate::http::rules::{privacy, verdict};
-use crate::origin::{ActiveCall, Call, Interest, Priority};
 use crate::{Cache, Policy};
 
 #[inline(never)]

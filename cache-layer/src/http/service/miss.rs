@@ -108,8 +108,8 @@ impl Miss {
                     }
                     own => left_for_it = own.ok(),
                 },
-                Event::Arriving { partial, leads } => {
-                    if let Some((answer, outcome)) = self.stream(load, &partial, leads) {
+                Event::Arriving { partial, is_starter } => {
+                    if let Some((answer, outcome)) = self.stream(load, &partial, is_starter) {
                         return (outcome, Ok(self.finish(load, answer, outcome)));
                     }
                 }
@@ -142,8 +142,7 @@ impl Miss {
         let (mut status, is_own) =
             (self.status(load, loaded.outcome), loaded.outcome == Outcome::Loaded);
         status.stored = loaded.stored && is_own;
-        let was_stored =
-            matches!(loaded.outcome, Outcome::SecondTier | Outcome::Hit | Outcome::Stale);
+        let was_stored = matches!(loaded.outcome, Outcome::Backend | Outcome::Hit | Outcome::Stale);
         status.forwarded = status.forwarded.filter(|_| !was_stored);
         let response = loaded.entry.value::<CachedResponse>();
         status.origin_status = response.filter(|response| response.revalidated).map(|_| 304);
@@ -160,7 +159,7 @@ impl Miss {
         let (engine, spec) = (self.cache.engine(), self.request.policy.spec());
         let now = engine.clock.now();
         let answer = match headers.filter(|_| entry.age(now) < SECOND) {
-            Some(headers) => respond::to_leader(stored, headers, entry.left(now), status),
+            Some(headers) => respond::to_starter(stored, headers, entry.left(now), status),
             None => respond::from_entry(entry, stored, now, status),
         };
         let selective = (!self.is_plain_get()).then_some(&self.request.head);
@@ -168,18 +167,23 @@ impl Miss {
     }
 
     /// An answer whose body is still arriving, if it is for this request.
-    fn stream(&self, load: &Load, partial: &Partial, leads: bool) -> Option<(Answer, Outcome)> {
+    fn stream(
+        &self,
+        load: &Load,
+        partial: &Partial,
+        is_starter: bool,
+    ) -> Option<(Answer, Outcome)> {
         let response = partial.value.downcast_ref::<PartialResponse>()?;
         if redirect::is_to_itself(&self.request.head, &response.head)
             || !self.request.is_varied_enough(&response.head.headers)
-            || (!leads && self.own_variant(partial.variant.as_ref()).is_some())
+            || (!is_starter && self.own_variant(partial.variant.as_ref()).is_some())
         {
             return None;
         }
         let (miss, load) =
             (self.clone(), Load::new(load.key.clone(), load.route.clone(), load.rules, None));
         let reload = async move { Box::pin(miss.pass(&load, Outcome::TooLarge)).await.1.ok() };
-        Some(response.answer(leads, Box::pin(reload)))
+        Some(response.answer(is_starter, Box::pin(reload)))
     }
 
     /// Whether the request goes to the origin unchanged, since its response cannot be shared. A range of

@@ -16,9 +16,9 @@ use crate::Cache;
 use crate::backend::Position;
 use crate::core::Mode;
 use crate::engine::Engine;
+use crate::guard::{OUTSIDE, Outside};
 use crate::http::request::position;
 use crate::modes::Modes;
-use crate::origin::{OUTSIDE, Outside};
 use crate::purge::FollowerState;
 
 /// Nodes follow within 250 ms, so this is for outages. A CDN may pass requests with a cookie meanwhile.

@@ -15,9 +15,6 @@ use crate::{Cache, Policies, Policy};
 
 const WATCH_EVERY: Duration = Duration::from_millis(500);
 
-/// One count for the process, since two layers can meet at the same entry.
-static REVISIONS: AtomicU32 = AtomicU32::new(1);
-
 /// Replaces the policies of the layer that [`Cache::reloadable_layer`] made. Clones share that layer.
 #[derive(Clone)]
 pub struct PoliciesHandle(Arc<Shared>);
@@ -27,6 +24,7 @@ struct Shared {
     replacing: Mutex<()>,
     engine: Weak<Engine>,
     modes: Arc<Modes>,
+    reloads: Arc<AtomicU32>,
 }
 
 impl PoliciesHandle {
@@ -36,6 +34,7 @@ impl PoliciesHandle {
             replacing: Mutex::new(()),
             engine: Arc::downgrade(cache.engine()),
             modes: cache.modes().clone(),
+            reloads: cache.layers().reloads.clone(),
         }))
     }
 
@@ -64,7 +63,7 @@ impl PoliciesHandle {
         if !policies.has_same_sections(&old) {
             tracing::warn!("the `[postgres]` section has changed, which takes a restart");
         }
-        let revision = REVISIONS.fetch_add(1, Relaxed);
+        let revision = self.0.reloads.fetch_add(1, Relaxed) + 1;
         let new = Arc::new(policies.after(&old, revision));
         self.0.policies.store(new.clone());
         tracing::info!(routes = new.iter().count(), "the policies were replaced");

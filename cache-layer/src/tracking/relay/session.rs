@@ -10,7 +10,7 @@ use xxhash_rust::xxh3::xxh3_64;
 
 use super::downstream::WriteCheck;
 use super::server::{Server, values};
-use crate::origin::RunningLoad;
+use crate::guard::RunningLoad;
 use crate::tracking::analysis::{Analysis, TRIAL, passes_trial};
 use crate::tracking::catalog::Catalog;
 use crate::tracking::charge::Charges;

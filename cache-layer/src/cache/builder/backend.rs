@@ -22,7 +22,7 @@ use crate::engine::Settings;
 const DEADLINE: Duration = Duration::from_millis(150);
 
 #[derive(Clone)]
-pub(super) struct Tier {
+pub(super) struct BackendSettings {
     #[cfg(feature = "redis")]
     pub(super) redis: Location,
     #[cfg(feature = "memcached")]
@@ -41,7 +41,7 @@ pub(super) struct Tier {
     budget: Option<usize>,
 }
 
-impl Default for Tier {
+impl Default for BackendSettings {
     fn default() -> Self {
         Self {
             #[cfg(feature = "redis")]
@@ -66,7 +66,7 @@ impl Default for Tier {
 
 type Opened = Option<(Box<dyn Backend>, BackendConfig)>;
 
-impl Tier {
+impl BackendSettings {
     /// What keeps entries apart from those of other builds.
     #[allow(dead_code, reason = "which parts are used depends on the features")]
     fn version(&self) -> &str {
@@ -212,7 +212,7 @@ impl CacheBuilder {
     /// A cache that outlives its tokio runtime, as one in a `static` can, reconnects at its next use.
     #[cfg(feature = "redis")]
     pub fn redis(mut self, url: impl Into<String>) -> Self {
-        self.tier.redis.url = Some(url.into());
+        self.backend.redis.url = Some(url.into());
         self
     }
 
@@ -222,14 +222,14 @@ impl CacheBuilder {
     /// is slower.
     #[cfg(feature = "redis")]
     pub fn redis_pool(mut self, pool: deadpool_redis::Pool) -> Self {
-        self.tier.redis.pool = Some(pool);
+        self.backend.redis.pool = Some(pool);
         self
     }
 
     /// Trusts the certificates in this PEM file for TLS, in place of the system's roots.
     #[cfg(feature = "redis-tls")]
     pub fn redis_root_certificate(mut self, pem: impl Into<Vec<u8>>) -> Self {
-        self.tier.redis.certificates.root = Some(pem.into());
+        self.backend.redis.certificates.root = Some(pem.into());
         self
     }
 
@@ -240,7 +240,7 @@ impl CacheBuilder {
     /// more deadline before it gives up on Redis.
     #[cfg(feature = "redis")]
     pub fn redis_deadline(mut self, deadline: Duration) -> Self {
-        self.tier.deadline = deadline;
+        self.backend.deadline = deadline;
         self
     }
 
@@ -259,7 +259,7 @@ impl CacheBuilder {
     /// `build` rejects a malformed address, but not a server that is down. There is no TLS and no login.
     #[cfg(feature = "memcached")]
     pub fn memcached(mut self, servers: impl IntoIterator<Item: Into<String>>) -> Self {
-        self.tier.memcached = Some(servers.into_iter().map(Into::into).collect());
+        self.backend.memcached = Some(servers.into_iter().map(Into::into).collect());
         self
     }
 
@@ -269,7 +269,7 @@ impl CacheBuilder {
     /// With several servers, a call that is late at one goes to the next, and gives up after twice this.
     #[cfg(feature = "memcached")]
     pub fn memcached_deadline(mut self, deadline: Duration) -> Self {
-        self.tier.memcached_deadline = deadline;
+        self.backend.memcached_deadline = deadline;
         self
     }
 
@@ -281,7 +281,7 @@ impl CacheBuilder {
     /// a warning.
     #[cfg(any(feature = "redis", feature = "memcached"))]
     pub fn lease(mut self, term: Duration) -> Self {
-        self.tier.lease = term;
+        self.backend.lease = term;
         self
     }
 
@@ -291,7 +291,7 @@ impl CacheBuilder {
     /// It has up to 128 letters, digits and characters of `-_.+/@`, as does a [version](Self::version).
     #[cfg(any(feature = "redis", feature = "memcached"))]
     pub fn namespace(mut self, namespace: impl Into<String>) -> Self {
-        self.tier.namespace = namespace.into();
+        self.backend.namespace = namespace.into();
         self
     }
 
@@ -315,7 +315,7 @@ impl CacheBuilder {
     /// - redb may panic on a file that is damaged while open. That is caught, unless `panic = "abort"`.
     #[cfg(feature = "disk")]
     pub fn disk(mut self, path: impl Into<PathBuf>, max_bytes: u64) -> Self {
-        self.tier.disk = Some((path.into(), max_bytes));
+        self.backend.disk = Some((path.into(), max_bytes));
         self
     }
 
@@ -333,7 +333,7 @@ impl CacheBuilder {
     /// and replaces it. So in a running fleet, deploy the feature first and this setting afterwards.
     #[cfg(feature = "lz4")]
     pub fn compress_entries_over(mut self, bytes: usize) -> Self {
-        self.tier.compress_over = Some(bytes);
+        self.backend.compress_over = Some(bytes);
         self
     }
 
@@ -350,7 +350,7 @@ impl CacheBuilder {
     /// is loaded again under any version. A layer or a `#[cached]` handler is sure to find another build's
     /// entries only if its policy has a [scope](crate::Policy::scope).
     pub fn version(mut self, version: impl Into<String>) -> Self {
-        self.tier.version = Some(version.into());
+        self.backend.version = Some(version.into());
         self.settings.is_versioned = true;
         self
     }
@@ -371,7 +371,7 @@ impl CacheBuilder {
     /// | Redis loses its data | Up to the limit again, until every node has reported |
     #[cfg(feature = "redis")]
     pub fn fleet_origin_limit(mut self, loads: usize) -> Self {
-        self.tier.budget = Some(loads);
+        self.backend.budget = Some(loads);
         self
     }
 }
