@@ -1,6 +1,7 @@
 //! From the server to the pool. Results pass as they arrive, and answers to the relay are held back.
 
 use std::io;
+use std::time::Instant;
 
 use bytes::{Buf, BytesMut};
 use parking_lot::Mutex;
@@ -21,6 +22,8 @@ pub(super) struct Exchange {
     pub(super) pending: usize,
     /// What the last of those said: `I` outside a transaction, `T` in one, and `E` in a failed one.
     pub(super) status: u8,
+    /// When the server last spoke, if all that it said has been passed on and ends with a whole message.
+    pub(super) quiet_since: Option<Instant>,
     pub(super) own: Option<OwnRequest>,
     pub(super) check: Option<WriteCheck>,
 }
@@ -108,6 +111,7 @@ pub(super) async fn run(
     // `unseen` is what has yet to arrive of a message that is passing through.
     let (mut buffer, mut unseen) = (BytesMut::with_capacity(BUFFER), 0);
     while server.read_buf(&mut buffer).await? > 0 {
+        exchange.lock().quiet_since = None;
         let (mut passing, is_asking) = (0, exchange.lock().is_asking());
         loop {
             let arrived = unseen.min(buffer.len() - passing);
@@ -129,6 +133,7 @@ pub(super) async fn run(
         }
         pool.write_all(&buffer[..passing]).await?;
         buffer.advance(passing);
+        exchange.lock().quiet_since = (unseen == 0 && buffer.is_empty()).then(Instant::now);
         buffer.reserve(BUFFER / 2);
     }
     Ok(())

@@ -99,7 +99,13 @@ async fn relay(mut pool: UnixStream, shared: Arc<Shared>) -> io::Result<()> {
         }
     };
     let ((from_server, to_server), (from_pool, to_pool)) = (tokio::io::split(socket), pool.split());
-    let exchange = &Mutex::new(Exchange { pending: 1, status: b'I', own: None, check: None });
+    let exchange = &Mutex::new(Exchange {
+        pending: 1,
+        status: b'I',
+        quiet_since: None,
+        own: None,
+        check: None,
+    });
     let mut server = Server { socket: Box::new(to_server), exchange, has_lost_unnamed: false };
     server.send(&startup).await?;
     let session = Session::new(server, &shared.tracker, &shared.statements);

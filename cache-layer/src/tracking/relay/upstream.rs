@@ -1,10 +1,13 @@
 //! From the pool to the server. Each statement is shown to the session before it goes on.
 
 use std::io;
+use std::time::Duration;
 
 use bytes::{Buf, BytesMut};
 use foldhash::HashMap;
-use tokio::io::{AsyncRead, AsyncReadExt};
+use tokio::io::AsyncReadExt;
+use tokio::net::UnixStream;
+use tokio::net::unix::ReadHalf;
 
 use super::downstream::{BUFFER, message_size};
 use super::leases::Leases;
@@ -12,6 +15,9 @@ use super::server::{SYNC, write_check};
 use super::session::Session;
 use crate::tracking::owner::Owner;
 use crate::tracking::statement::Statement;
+
+/// A server that spoke this recently need not be pinged.
+const JUST_NOW: Duration = Duration::from_millis(5);
 
 struct Upstream<'a> {
     session: Session<'a>,
@@ -23,7 +29,7 @@ struct Upstream<'a> {
 }
 
 pub(super) async fn run(
-    mut pool: impl AsyncRead + Unpin,
+    mut pool: ReadHalf<'_>,
     session: Session<'_>,
     leases: &Leases,
 ) -> io::Result<()> {
@@ -33,11 +39,15 @@ pub(super) async fn run(
     while pool.read_buf(&mut input).await? > 0 {
         let mut was_large = false;
         while let Some(size) = message_size(&input).filter(|&size| size <= input.len()) {
-            upstream.take(&input[..size], &mut output).await?;
+            if !upstream.answers_ping(&input[..size], pool.as_ref())? {
+                upstream.take(&input[..size], &mut output).await?;
+            }
             input.advance(size);
             was_large |= size > BUFFER;
         }
-        upstream.session.server.send(&output).await?;
+        if !output.is_empty() {
+            upstream.session.server.send(&output).await?;
+        }
         output.clear();
         if was_large {
             (input, output) = (BytesMut::from(&*input), Vec::new());
@@ -48,6 +58,23 @@ pub(super) async fn run(
 }
 
 impl Upstream<'_> {
+    /// The pool pings each connection that comes back to it, which so loses its owner. Answering that
+    /// here saves a round trip, and makes up for much of the relay's cost.
+    fn answers_ping(&mut self, request: &[u8], pool: &UnixStream) -> io::Result<bool> {
+        if request != SYNC || self.is_in_request {
+            return Ok(false);
+        }
+        self.session.owner = Owner::Unknown;
+        let exchange = self.session.server.exchange.lock();
+        if exchange.pending > 0 || exchange.quiet_since.is_none_or(|at| at.elapsed() > JUST_NOW) {
+            return Ok(false);
+        }
+        let ready = [b'Z', 0, 0, 0, 5, exchange.status];
+        match pool.try_write(&ready) {
+            Ok(written) if written < ready.len() => Err(io::ErrorKind::WriteZero.into()),
+            written => Ok(written.is_ok()),
+        }
+    }
     async fn take(&mut self, mut message: &[u8], output: &mut Vec<u8>) -> io::Result<()> {
         let (kind, mut body) = (message[0], &message[5..]);
         let exchange = self.session.server.exchange;
@@ -84,8 +111,6 @@ impl Upstream<'_> {
                     session.observe(&Statement::new(sql, &[0, 0]), None, is_idle).await?;
                 }
             },
-            // The pool pings each connection that comes back to it.
-            b'S' if !self.is_in_request => self.session.owner = Owner::Unknown,
             b'S' if let Some(check) = self.session.check.take() => {
                 exchange.lock().check = Some(check);
                 output.extend(write_check());
