@@ -10,6 +10,7 @@ use super::{Entry, Families, Lifetimes, MAX_INHERITED_TAGS, Millis, SECOND, Tag}
 const DEGRADED_WINDOW: Millis = 5 * SECOND;
 
 #[derive(Clone, Default)]
+#[cfg_attr(not(all(feature = "sqlx", unix)), allow(dead_code))]
 pub(crate) struct Dependencies {
     tags: BTreeSet<Tag>,
     /// Those of the load's cache.

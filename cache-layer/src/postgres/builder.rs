@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 use std::fmt;
+use std::future::pending;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -16,7 +17,7 @@ use super::follower::Follower;
 use super::progress::{Progress, keep_bound};
 use super::reader::Reader;
 use super::setup;
-use super::source::StartSource;
+use super::source::{Source, StartSource};
 use super::wire::{Address, PasswordProvider};
 use crate::core::{FOREVER, PurgeKind, Tag, duration};
 use crate::{Cache, KnownIds};
@@ -249,9 +250,11 @@ impl FollowerBuilder {
             let _ = context.source.set(start(context.following()).await?);
         }
         self.cache.run_service(context.clone(), |context| async move {
+            let source = context.source().map_or_else(|| Box::pin(pending()) as _, Source::watch);
             tokio::select! {
                 biased;
                 never = keep_bound(&context) => never,
+                never = source => never,
                 never = Progress::run(&context) => never,
                 never = Reader::run(&context) => never,
             }

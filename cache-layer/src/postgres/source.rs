@@ -1,6 +1,7 @@
 //! A source of purges other than the tags that the application has mapped.
 
 use std::any::Any;
+use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -25,6 +26,9 @@ pub(crate) trait Source: Any + Send + Sync {
 
     /// Purges for the changes that the stream does not carry, such as those to the schema.
     fn refresh(&self) -> BoxFuture<'_, Result<()>>;
+
+    /// Looks for such changes for as long as the follower runs.
+    fn watch(&self) -> BoxFuture<'_, Infallible>;
 
     /// Differs once such a change has been made.
     fn version(&self) -> u64;

@@ -1,5 +1,6 @@
 //! What a follower's pools share, and what the follower asks about each change.
 
+use std::convert::Infallible;
 use std::sync::Arc;
 
 use futures_util::future::BoxFuture;
@@ -70,10 +71,14 @@ impl Tracker {
             mapping: if following.tracks { None } else { Some(Mapping::read(&following).await?) },
             following,
         });
-        let running = tracker.clone();
-        tracker.following.engine.spawn_background(async move {
-            tokio::join!(running.schema.watch(), running.schema.keep_time());
-        });
+        // Otherwise it is the follower's source, and the follower runs it.
+        if tracker.mapping.is_some() {
+            let running = tracker.clone();
+            tracker
+                .following
+                .engine
+                .spawn_background(async move { match running.watch().await {} });
+        }
         Ok(tracker)
     }
 
@@ -133,6 +138,10 @@ impl Source for Tracker {
 
     fn refresh(&self) -> BoxFuture<'_, Result<(), FollowError>> {
         Box::pin(self.schema.refresh())
+    }
+
+    fn watch(&self) -> BoxFuture<'_, Infallible> {
+        Box::pin(async { tokio::join!(self.schema.keep_time(), self.schema.watch()).0 })
     }
 
     fn version(&self) -> u64 {
