@@ -14,7 +14,7 @@ use futures_util::future::join_all;
 use sqlx::postgres::PgConnectOptions;
 use sqlx::{AssertSqlSafe, ConnectOptions, PgConnection, PgPool};
 
-use self::queries::{Queries, TABLES};
+use self::queries::{Queries, SHARP, TABLES};
 use crate::rig::{ANY_CASE, HOUR, Node, print, tracking};
 
 const QUERIES: usize = 100;
@@ -66,7 +66,9 @@ async fn run(seed: u64, counts: &mut Counts) {
     let twin = url.parse::<PgConnectOptions>().unwrap().statement_cache_capacity(QUERIES);
     let mut twin = twin.disable_statement_logging().connect().await.unwrap();
     let mut queries = Queries::new(rng.fork());
-    let pages = Vec::from_iter((0..QUERIES).map(|_| (queries.next(), rng.i32(1..8))));
+    let sharp = SHARP.iter().cycle().take(3 * SHARP.len()).map(|sql| sql.to_string());
+    let texts = sharp.chain(std::iter::repeat_with(|| queries.next())).take(QUERIES);
+    let pages = Vec::from_iter(texts.map(|sql| (sql, rng.i32(1..8))));
 
     for round in 0..ROUNDS {
         // A quiet round shows one write's purges alone, where others would hide one that is missing.

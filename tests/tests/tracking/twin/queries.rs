@@ -5,6 +5,22 @@ use fastrand::Rng;
 pub const TABLES: [&str; 5] = ["a", "b", "c", "p", "p1"];
 const NUMBERS: [&str; 6] = ["id", "id", "k", "k", "x", "y"];
 
+/// A deep random query is often empty, and so hides a fault. Each of these leans on one rule.
+pub const SHARP: [&str; 12] = [
+    "SELECT a.x, b.x FROM a LEFT JOIN b ON a.k = $1 AND b.k = a.id",
+    "SELECT x FROM b WHERE k = $1 OR id = 2",
+    "SELECT x FROM a WHERE NOT k = $1",
+    "SELECT x FROM (SELECT * FROM a ORDER BY y, id LIMIT 4) s WHERE id = $1",
+    "SELECT r FROM (SELECT id, rank() OVER (ORDER BY x) r FROM b) s WHERE id = $1",
+    "SELECT id FROM c WHERE id <> $1 ORDER BY y, x, id LIMIT 3",
+    "SELECT x FROM a WHERE k = $1",
+    "SELECT x FROM b WHERE k = $1",
+    "SELECT x FROM p WHERE id = $1",
+    "SELECT total($1)",
+    "SELECT id, x FROM c WHERE name = 'bob'",
+    "SELECT x, y FROM v WHERE id = $1",
+];
+
 pub struct Queries {
     rng: Rng,
     aliases: usize,
