@@ -27,6 +27,16 @@ fn a_hit_allocates_no_more_than_it_did_nor_than_the_bare_handler() {
     }
 }
 
+#[test]
+fn a_miss_allocates_no_more_than_it_did() {
+    // The count includes the request's own, and a share of the index's growth.
+    for (name, ceiling) in [("ttl/miss", 62), ("ttl/miss-yield", 64)] {
+        let miss = allocations(name);
+        assert!(miss > allocations("ttl"), "{name} is no miss");
+        assert!(miss <= ceiling, "{name} allocates {miss} times a miss, up from {ceiling}");
+    }
+}
+
 /// Rounded, since one lookup in a few hundred also makes its thread a copy of a hot entry.
 fn allocations(name: &str) -> u64 {
     const HITS: u64 = 1000;

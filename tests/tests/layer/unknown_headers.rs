@@ -125,6 +125,6 @@ async fn sites_behind_one_proxy_stay_apart() {
             assert_eq!(shop.calls(), 2);
         }
         let shop = echo(exact(60).ignore_host());
-        assert!(shop.ask(&format!("GET /top\n{name}: {prefix}a.test")).await.is(200, ""));
+        assert!(shop.ask(&format!("GET /top\n{name}: {prefix}a.test")).await.is(200, "-"));
     }
 }
