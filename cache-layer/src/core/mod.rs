@@ -23,7 +23,9 @@ pub(crate) use dependencies::Dependencies;
 pub(crate) use entry::{Content, Entry, RefreshAhead, Value, VaryNames};
 pub(crate) use failure::{Failure, Shed};
 pub(crate) use family::{Families, Family, fits};
-pub(crate) use key::{Key, KeyBuf, LASTING, digest, hash_input};
+#[cfg(feature = "macros")]
+pub(crate) use key::hash_input;
+pub(crate) use key::{Key, KeyBuf, LASTING, digest};
 pub(crate) use lifetimes::Lifetimes;
 pub use mode::Mode;
 pub(crate) use outcome::Outcome;

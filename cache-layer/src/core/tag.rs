@@ -105,6 +105,7 @@ impl Purge {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum PurgeSource {
     Application,
+    #[cfg_attr(not(feature = "macros"), allow(dead_code))]
     Attribute,
     Write,
     Set,

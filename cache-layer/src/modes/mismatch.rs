@@ -68,6 +68,7 @@ pub struct Mismatch {
     pub(crate) times: u64,
     pub(crate) was_served: bool,
     pub(crate) is_value: bool,
+    #[cfg_attr(not(feature = "admin"), allow(dead_code))]
     pub(crate) at: SystemTime,
 }
 

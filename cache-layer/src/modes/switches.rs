@@ -108,6 +108,7 @@ impl Switches {
             .then(|| self.table.read().routes.get(name())?.mode)?
     }
 
+    #[cfg(any(feature = "admin", test))]
     pub(crate) fn table(&self) -> SwitchTable {
         self.table.read().clone()
     }

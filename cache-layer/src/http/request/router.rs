@@ -1,7 +1,6 @@
 //! Which router a request came through. Two routers on one cache may serve the same URL with
 //! different handlers, and nothing in a request tells them apart.
 
-use std::any::TypeId;
 use std::hash::{BuildHasher, Hash};
 use std::num::NonZeroU32;
 use std::panic::Location;
@@ -54,6 +53,6 @@ impl RouterId {
     #[cfg(feature = "macros")]
     #[inline(always)]
     pub(crate) fn of_handler<H: 'static>() -> Self {
-        Self::of(TypeId::of::<H>())
+        Self::of(std::any::TypeId::of::<H>())
     }
 }

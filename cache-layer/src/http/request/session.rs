@@ -14,9 +14,8 @@ use http::request::Parts;
 use super::context::RouteContext;
 use super::flags::route_name;
 use super::key;
-use super::nest::{Nest, Withheld};
+use super::nest::Withheld;
 use crate::core::KeyBuf;
-use crate::guard::ActiveCall;
 use crate::policy::{Audience, Credentials, ExtensionType};
 
 /// Crates, and the last part of the name of the extension that each inserts. Names serve for every
@@ -148,6 +147,9 @@ pub(crate) fn withhold(request: &mut Parts, credentials: &Credentials) -> Option
 #[cfg(feature = "macros")]
 #[inline]
 pub(crate) fn decline_if_taken<T>(request: &Parts) {
+    use super::nest::Nest;
+    use crate::guard::ActiveCall;
+
     // A `#[check]` runs before the load, and hides its value from the handler.
     let is_in_load = || request.extensions.get::<Nest>().is_some_and(|nest| !nest.is_claimed());
     if let Some(load) = ActiveCall::current_load()
