@@ -40,6 +40,9 @@ fn a_miss_allocates_no_more_than_it_did() {
 /// Rounded, since one lookup in a few hundred also makes its thread a copy of a hot entry.
 fn allocations(name: &str) -> u64 {
     const HITS: u64 = 1000;
+    // The cases count their loads in one static.
+    static ONE_AT_A_TIME: std::sync::Mutex<()> = std::sync::Mutex::new(());
+    let _turn = ONE_AT_A_TIME.lock();
     let mut case = Suite::default().case(name).unwrap();
     case(HITS);
     (allocation_counter::measure(|| case(HITS)).count_total + HITS / 2) / HITS
