@@ -86,6 +86,17 @@ impl Checker<'_> {
                 && self.running_with(load).count() >= limit - reserved
         };
         let failed = |load: &&Load| load.page.0 == read.page.0 && self.had_failed(load, ended);
-        here().any(fills) || here().filter(failed).count() >= BREAKER_WINDOW
+        // While a route's calls hang, those that time out in the queue count towards its breaker.
+        let timed_out = |other: &&Read| {
+            (other.node, other.page.0) == (read.node, read.page.0)
+                && other.ended.is_some_and(|at| at.0 <= read.began.0)
+                && other
+                    .answer
+                    .as_ref()
+                    .is_some_and(|it| it.cache_status.ends_with("queue-timeout"))
+        };
+        let queued = self.history.reads.iter().filter(timed_out).count();
+        let failures = here().filter(failed).count();
+        here().any(fills) || (failures > 0 && failures + queued >= BREAKER_WINDOW)
     }
 }
