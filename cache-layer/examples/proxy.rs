@@ -2,6 +2,7 @@
 //!
 //!     cargo run --release --example proxy -- --listen 127.0.0.1:8080 --upstream http://127.0.0.1:3000
 //!
+//! It speaks plain HTTP/1.1, obeys `CDN-Cache-Control`, and joins a fleet with `--redis URL`.
 //! On SIGTERM or Ctrl-C it stops accepting, finishes the requests in progress, and exits.
 
 use std::convert::Infallible;

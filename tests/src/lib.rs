@@ -46,44 +46,22 @@ mod manual {
     mod readme {}
     #[doc = include_str!("../../docs/recipes/cdn.md")]
     mod cdn {}
-    #[doc = include_str!("../../docs/recipes/compression-and-cors.md")]
-    mod compression_and_cors {}
-    #[doc = include_str!("../../docs/recipes/following-postgres.md")]
-    mod following_postgres {}
-    #[doc = include_str!("../../docs/recipes/not-cached.md")]
-    mod not_cached {}
     #[doc = include_str!("../../docs/recipes/protecting-the-database.md")]
     mod protecting_the_database {}
-    #[doc = include_str!("../../docs/recipes/purging.md")]
-    mod purging {}
-    #[doc = include_str!("../../docs/recipes/reads-with-a-body.md")]
-    mod reads_with_a_body {}
     #[doc = include_str!("../../docs/recipes/several-nodes.md")]
     mod several_nodes {}
-    #[doc = include_str!("../../docs/reference/settings.md")]
-    mod settings {}
     #[doc = include_str!("../../docs/recipes/signed-in-users.md")]
     mod signed_in_users {}
-    #[doc = include_str!("../../docs/recipes/staying-warm.md")]
-    mod staying_warm {}
     #[doc = include_str!("../../docs/recipes/switching-on.md")]
     mod switching_on {}
-    #[doc = include_str!("../../docs/recipes/testing.md")]
-    mod testing {}
     #[doc = include_str!("../../docs/recipes/tracking-queries.md")]
     mod tracking_queries {}
     #[doc = include_str!("../../docs/recipes/values.md")]
     mod values {}
-    #[doc = include_str!("../../docs/reference/disk.md")]
-    mod disk {}
-    #[doc = include_str!("../../docs/reference/memcached.md")]
-    mod memcached {}
     #[doc = include_str!("../../docs/reference/monitoring.md")]
     mod monitoring {}
-    #[doc = include_str!("../../docs/reference/redis.md")]
-    mod redis {}
-    #[doc = include_str!("../../docs/reference/zookeeper.md")]
-    mod zookeeper {}
+    #[doc = include_str!("../../docs/reference/postgres.md")]
+    mod postgres {}
     #[doc = include_str!("../../docs/tutorial.md")]
     mod tutorial {}
 }

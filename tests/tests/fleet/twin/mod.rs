@@ -137,7 +137,7 @@ async fn nor_does_one_in_a_long_run() {
 
 #[test]
 fn the_recipe_is_the_difference_between_the_twins_and_adds_under_30_lines() {
-    let recipe = include_str!("../../../../docs/recipes/signed-in-api.md");
+    let recipe = include_str!("../../../../docs/recipes/purging.md");
     let diff = recipe.lines().skip_while(|line| *line != "```diff").skip(1);
     let diff = Vec::from_iter(diff.take_while(|line| *line != "```"));
     for (source, other_side) in [(include_str!("plain.rs"), '+'), (include_str!("cached.rs"), '-')]
