@@ -169,8 +169,16 @@ impl Cache {
     }
 
     /// What to read values as, on a task that a running load may have spawned.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn stand_in(&self) -> Option<StandIn> {
+        if self.1.is_none() && self.engine().spawners.is_empty() {
+            None
+        } else {
+            self.find_stand_in()
+        }
+    }
+
+    fn find_stand_in(&self) -> Option<StandIn> {
         let cloned_in = self.1.as_ref().and_then(Weak::upgrade);
         StandIn::of(cloned_in.map_or_else(|| self.engine().spawners.of_this_task(), |it| vec![it]))
     }

@@ -10,7 +10,7 @@ use crate::core::{Content, Entry, Key, Millis, Mode, Outcome};
 use crate::guard::{ActiveCall, Call, Interest, Priority, Wanted};
 
 /// The part of a policy that the engine acts on.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct Rules {
     pub(crate) single_flight: bool,
     pub(crate) early_refresh: bool,

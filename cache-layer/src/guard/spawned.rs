@@ -67,6 +67,11 @@ impl Spawners {
         .await
     }
 
+    #[inline]
+    pub(crate) fn is_empty(&self) -> bool {
+        self.earliest.load(Acquire) == u64::MAX
+    }
+
     /// The running calls that may have spawned the current task.
     #[inline]
     pub(crate) fn of_this_task(&self) -> Vec<Arc<ActiveCall>> {

@@ -213,6 +213,10 @@ impl<'de> Visitor<'de> for Document<'_> {
         Ok(hash(("float", value.to_bits())))
     }
 
+    fn visit_newtype_struct<D: Deserializer<'de>>(self, inner: D) -> Result<u64, D::Error> {
+        inner.deserialize_any(self)
+    }
+
     fn visit_seq<A: SeqAccess<'de>>(self, mut items: A) -> Result<u64, A::Error> {
         let (mut sum, mut place) = (0_u64, 0_u64);
         let outside = self.outline.borrow_mut().enter(Some("[]"));

@@ -7,7 +7,6 @@ mod credentials;
 mod file;
 mod keying;
 #[cfg_attr(not(feature = "macros"), allow(dead_code, unreachable_pub))]
-#[cfg_attr(not(feature = "macros"), allow(unreachable_pub))]
 pub mod settings;
 mod template;
 
@@ -22,7 +21,7 @@ use http::request::Parts;
 
 use self::bodies::Bodies;
 pub(crate) use self::cdn::TagHeader;
-pub(crate) use self::comparison::hash;
+pub(crate) use self::comparison::{Comparison, hash};
 pub(crate) use self::credentials::{API_KEY, Credentials, ExtensionType};
 #[cfg(feature = "toml")]
 pub(crate) use self::file::read_file;
@@ -57,7 +56,7 @@ pub struct Policy(Arc<Spec>);
 
 pub(crate) type Predicate = Arc<dyn Fn(&Parts) -> bool + Send + Sync>;
 
-#[derive(Clone)]
+#[derive(Clone, Default)]
 pub(crate) struct Spec {
     /// `None` takes lifetimes from the response's headers.
     pub(crate) ttl: Option<Millis>,
@@ -78,9 +77,10 @@ pub(crate) struct Spec {
     pub(crate) request_directives: bool,
     pub(crate) checks_purges: bool,
     pub(crate) targeted_fields: Vec<HeaderName>,
-    pub(crate) comparison: comparison::Comparison,
+    pub(crate) comparison: Comparison,
     fingerprint: OnceLock<[u8; 8]>,
-    terms: OnceLock<u64>,
+    /// Equal for policies that give a value the same tags and lifetimes.
+    pub(crate) terms: u64,
 }
 
 impl Spec {
@@ -89,15 +89,10 @@ impl Spec {
         self.fingerprint.get_or_init(|| self.keying.fingerprint(self.ttl.is_none()))
     }
 
-    /// Equal for policies that give a value the same tags and lifetimes.
-    #[inline]
-    pub(crate) fn terms(&self) -> u64 {
-        *self.terms.get_or_init(|| {
-            let life = (self.ttl, self.while_revalidating, self.if_error, self.negative_ttl);
-            let rest =
-                (self.rules.soft_timeout, self.keying.is_by_url(), &self.tags, &self.templates);
-            foldhash::quality::FixedState::default().hash_one((life, rest))
-        })
+    fn hash_of_terms(&self) -> u64 {
+        let life = (self.ttl, self.while_revalidating, self.if_error, self.negative_ttl);
+        let rest = (self.rules.soft_timeout, self.keying.is_by_url(), &self.tags, &self.templates);
+        foldhash::quality::FixedState::default().hash_one((life, rest))
     }
 
     /// Whether a CDN in front is told the tags, and so counts on hearing of every purge.
@@ -174,43 +169,11 @@ impl Policy {
             early_refresh: true,
             jitter: ttl.is_some(),
             bubbling: true,
-            soft_tracking: false,
-            is_local: false,
-            soft_timeout: None,
             patience: 1,
-            source: 0,
-            revision: 0,
-            mode: Mode::On,
-            verify: None,
-            engages_modes: false,
-            ahead: None,
-            limit: None,
-            breaker: None,
-            breaker_window: None,
-            breaker_cooldown: None,
+            ..Rules::default()
         };
-        Self(Arc::new(Spec {
-            ttl,
-            while_revalidating: 0,
-            if_error: 0,
-            negative_ttl: None,
-            rules,
-            name: None,
-            tags: Vec::new(),
-            templates: Vec::new(),
-            argument_templates: Vec::new(),
-            known: Vec::new(),
-            keying: Keying::default(),
-            bypass: Vec::new(),
-            bodies: Bodies::default(),
-            advertise: false,
-            request_directives: false,
-            checks_purges: false,
-            targeted_fields: Vec::new(),
-            comparison: Default::default(),
-            fingerprint: OnceLock::new(),
-            terms: OnceLock::new(),
-        }))
+        let spec = Spec { ttl, rules, ..Spec::default() };
+        Self(Arc::new(Spec { terms: spec.hash_of_terms(), ..spec }))
     }
 
     #[inline]
@@ -222,8 +185,8 @@ impl Policy {
     pub(crate) fn edit(mut self, change: impl FnOnce(&mut Spec)) -> Self {
         let spec = Arc::make_mut(&mut self.0);
         spec.fingerprint.take();
-        spec.terms.take();
         change(spec);
+        spec.terms = spec.hash_of_terms();
         spec.rules.engages_modes = spec.rules.mode != Mode::On || spec.rules.verify.is_some();
         let replays = spec.keying.audience.is_by_user() && spec.rules.ahead.is_some();
         assert!(!replays, "{}", settings::REPLAYS_CREDENTIALS);

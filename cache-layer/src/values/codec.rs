@@ -7,15 +7,15 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use super::exact::{self, Shown};
-use super::{shape, terms};
-use crate::Cache;
+use super::terms;
 use crate::backend::Decode;
 use crate::cache::Seen;
 use crate::core::{
-    Content, Entry, Failure, Families, KeyBuf, Lifetimes, MAX_TAGS, Millis, Tag, Value,
+    Content, Entry, Failure, Families, Key, KeyBuf, Lifetimes, MAX_TAGS, Millis, Tag, Value,
 };
 use crate::engine::NewEntry;
-use crate::policy::Spec;
+use crate::policy::Comparison;
+use crate::{Cache, Policy};
 
 /// MessagePack's `nil`.
 const NIL: u8 = 0xc0;
@@ -43,7 +43,6 @@ impl<T: Clone + Send + Sync + 'static> Shareable for T {}
     message = "`{Self}` cannot be cached",
     label = "derive `Clone`, `PartialEq`, `Serialize` and `Deserialize` for it and for what it holds"
 )]
-#[cfg_attr(not(feature = "macros"), allow(unreachable_pub))]
 pub trait Storable: Clone + Serialize + DeserializeOwned + Send + Sync + 'static {}
 
 #[diagnostic::do_not_recommend]
@@ -83,9 +82,10 @@ impl Value for Unreadable {
     fn encode(&self, _: &mut Vec<u8>) {}
 }
 
-/// How the values of one type are kept.
+/// How the values of one type are kept, and under which policy.
 #[derive(Clone)]
-pub(crate) struct Format<T> {
+pub(super) struct Format<T> {
+    pub(super) policy: Policy,
     encode: fn(&T) -> Encoded,
     pub(super) decode: Decode,
     read_back: fn(&[u8]) -> Option<T>,
@@ -98,14 +98,14 @@ pub(crate) struct Format<T> {
 }
 
 impl<T: Storable> Format<T> {
-    pub(super) fn serialized(cache: &Cache, is_same: IsSame<T>) -> Self {
+    pub(super) fn serialized(cache: &Cache, policy: &Policy, is_same: IsSame<T>) -> Self {
         Self {
             encode,
             decode: |bytes| typed(decode::<T>(bytes), bytes, encode),
             read_back,
             is_same: cache.engine().fleet.is_some().then_some(is_same),
             shown: exact::shown,
-            ..Self::local(cache, None)
+            ..Self::local(cache, policy, None)
         }
     }
 }
@@ -113,7 +113,11 @@ impl<T: Storable> Format<T> {
 #[cfg(feature = "macros")]
 impl<T: Storable> Format<Result<T, u8>> {
     /// A value, or the number of an error that is an answer.
-    pub(super) fn with_answers(cache: &Cache, is_same: IsSame<Result<T, u8>>) -> Self {
+    pub(super) fn with_answers(
+        cache: &Cache,
+        policy: &Policy,
+        is_same: IsSame<Result<T, u8>>,
+    ) -> Self {
         fn write<T: Serialize>(result: &Result<T, u8>) -> Encoded {
             result.as_ref().map_or_else(|&number| Ok(vec![ANSWER, number]), encode)
         }
@@ -124,15 +128,16 @@ impl<T: Storable> Format<Result<T, u8>> {
             encode: write,
             decode: |bytes| typed(read(bytes, decode::<T>), bytes, write),
             read_back: |bytes| read(bytes, read_back),
-            ..Self::serialized(cache, is_same)
+            ..Self::serialized(cache, policy, is_same)
         }
     }
 }
 
 impl<T: Shareable> Format<T> {
     /// For values that never leave the process.
-    pub(super) fn local(cache: &Cache, weigher: Option<Weigher<T>>) -> Self {
+    pub(super) fn local(cache: &Cache, policy: &Policy, weigher: Option<Weigher<T>>) -> Self {
         Self {
+            policy: policy.clone(),
             encode: no_bytes,
             decode: |_| None,
             read_back: |_| None,
@@ -145,14 +150,8 @@ impl<T: Shareable> Format<T> {
     }
 
     /// `ttl` is the lifetime that the loader chose, if it did.
-    pub(super) fn new_entry(
-        &self,
-        value: T,
-        own_tag: Tag,
-        spec: &Spec,
-        ttl: Option<Millis>,
-    ) -> NewEntry {
-        let encoded = (self.encode)(&value);
+    pub(super) fn new_entry(&self, value: T, own_tag: Tag, ttl: Option<Millis>) -> NewEntry {
+        let (spec, encoded) = (self.policy.spec(), (self.encode)(&value));
         let mut tags = self.families.entry_tags(terms::tag_names(spec));
         tags.push(own_tag);
         let life = match (encoded.as_deref(), ttl) {
@@ -193,12 +192,13 @@ impl<T: Shareable> Format<T> {
             None => {}
         }
         let heap = self.weigher.as_ref().map_or(heap_of(&encoded), |weigher| weigher(&value));
-        let value = Box::new(Typed { value, terms: spec.terms(), heap, encode });
+        let value = Box::new(Typed { value, terms: spec.terms, heap, encode });
         NewEntry { value, life, tags, variant: None }
     }
 
     /// Holds a value from another node or an earlier run to the policy. Returns false if it is of no use.
-    pub(super) fn conform(&self, entry: &mut Entry, spec: &Spec, is_lasting: bool) -> bool {
+    pub(super) fn conform(&self, entry: &mut Entry, key: &Key) -> bool {
+        let spec = self.policy.spec();
         let life = terms::life_under(entry, spec);
         let Content::Value(value) = &mut entry.content else { return true };
         let Some(typed) = (&mut **value as &mut dyn Any).downcast_mut::<Typed<T>>() else {
@@ -209,11 +209,17 @@ impl<T: Shareable> Format<T> {
             return false;
         };
         // Format 1 also has values that nobody compared with their encoding.
-        let is_whole = is_lasting
+        let is_whole = key.is_lasting()
             || entry.tags.contains(&Tag::CHECKED)
             || (self.shown)(&typed.value) != Shown::Unknown;
-        typed.terms = spec.terms();
+        typed.terms = spec.terms;
         life.filter(|_| is_whole).map(|life| entry.life = life).is_some()
+    }
+
+    /// Whether the entry is a `T` that the purges of the policy's tags would reach.
+    pub(super) fn accepts(&self, entry: &Entry) -> bool {
+        let (spec, typed) = (self.policy.spec(), entry.value::<Typed<T>>());
+        typed.is_some_and(|typed| typed.terms == spec.terms || terms::has_tags(entry, spec))
     }
 
     fn warn(&self, fault: &str) {
@@ -221,12 +227,6 @@ impl<T: Shareable> Format<T> {
             tracing::warn!(r#type = type_name::<T>(), "{fault}");
         }
     }
-}
-
-/// Whether the entry is a `T` that the purges of the policy's tags would reach.
-pub(super) fn accepts<T: Shareable>(entry: &Entry, spec: &Spec) -> bool {
-    let typed = entry.value::<Typed<T>>();
-    typed.is_some_and(|typed| typed.terms == spec.terms() || terms::has_tags(entry, spec))
 }
 
 /// No bytes decode as nothing, and so are a miss.
@@ -269,17 +269,20 @@ fn read_back<T: Storable>(bytes: &[u8]) -> Option<T> {
 
 /// serde forgives fields that have come or gone. Encoding the value again shows whether any did.
 fn decode<T: Storable>(bytes: &[u8]) -> Option<T> {
-    read_back(bytes).filter(|it| encode(it).is_ok_and(|again| shape::is_same(bytes, &again)))
+    // A `HashMap` or a `HashSet` is written in another order each time.
+    let unordered = |bytes: &[u8]| Comparison::default().hash_value(bytes).0;
+    let is_same = |again: Vec<u8>| {
+        again == bytes || (again.len() == bytes.len() && unordered(&again) == unordered(bytes))
+    };
+    read_back(bytes).filter(|it| encode(it).is_ok_and(is_same))
 }
 
-#[inline]
-pub(crate) fn key(key: &str) -> KeyBuf {
-    let mut buffer = KeyBuf::default();
-    buffer.field(&[]);
-    buffer.field(key.as_bytes());
-    buffer
+#[inline(always)]
+pub(super) fn write_key(name: &str, key: &mut KeyBuf) {
+    key.field(&[]);
+    key.field(name.as_bytes());
 }
 
-pub(crate) fn failure(error: impl Any + Send + Sync) -> Failure {
+pub(super) fn failure(error: impl Any + Send + Sync) -> Failure {
     Failure::Origin { code: LOADER_FAILED, detail: Some(Arc::new(error)) }
 }

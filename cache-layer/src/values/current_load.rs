@@ -27,6 +27,7 @@ pub fn in_current_load<F: Future>(future: F) -> impl Future<Output = F::Output> 
     }
 }
 
+#[cfg(feature = "macros")]
 pub(super) fn tag(names: Vec<String>) {
     if let Some(load) = ActiveCall::current_load() {
         load.dependencies().tag_by_name(names);

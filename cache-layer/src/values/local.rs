@@ -5,7 +5,8 @@ use std::sync::Arc;
 
 use super::LoadError;
 use super::codec::{self, Format};
-use super::loader::ValueLoader;
+use super::loader::Source;
+use crate::core::KeyBuf;
 use crate::{Cache, Policy, Reach};
 
 /// Values of one type that are kept in memory only. [`Cache::local_values`] makes it.
@@ -16,7 +17,6 @@ use crate::{Cache, Policy, Reach};
 #[derive(Clone)]
 pub struct LocalValues<T> {
     cache: Cache,
-    policy: Policy,
     format: Format<T>,
 }
 
@@ -40,11 +40,8 @@ impl Cache {
         weigher: impl Fn(&T) -> usize + Send + Sync + 'static,
     ) -> LocalValues<T> {
         let policy = policy.edit(|spec| spec.rules.is_local = true);
-        LocalValues {
-            cache: self.clone(),
-            policy,
-            format: Format::local(self, Some(Arc::new(weigher))),
-        }
+        let format = Format::local(self, &policy, Some(Arc::new(weigher)));
+        LocalValues { cache: self.clone(), format }
     }
 }
 
@@ -64,24 +61,24 @@ impl<T: Clone + Send + Sync + 'static> LocalValues<T> {
         F: FnOnce() -> Fut + Clone + Send + 'static,
         Fut: Future<Output = Result<T, E>> + Send + 'static,
     {
-        let Self { cache, policy, format } = self;
-        let loader = |load: &_| ValueLoader::new(load, policy, format.clone(), loader);
-        cache.value(|| codec::key(key.as_ref()), policy, Vec::new, loader).await
+        let write_key = |buffer: &mut KeyBuf| codec::write_key(key.as_ref(), buffer);
+        let source = || Source::of_one(self.format.clone(), loader);
+        self.cache.value(write_key, &self.format.policy, Vec::new, source).await
     }
 
     /// The value under `key`, if this node has it. It never loads.
     pub async fn get(&self, key: impl AsRef<str>) -> Option<T> {
-        self.cache.stored(key.as_ref(), &self.policy, || self.format.clone()).await
+        self.cache.stored(key.as_ref(), &self.format.policy, || self.format.clone()).await
     }
 
     /// Replaces the value under `key` on this node, and purges it on the others.
     pub async fn set(&self, key: impl AsRef<str>, value: T) -> Reach {
-        self.cache.write(key.as_ref(), &self.policy, &self.format, value).await
+        self.cache.write(key.as_ref(), &self.format, value).await
     }
 }
 
 impl<T> fmt::Debug for LocalValues<T> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("LocalValues").field("policy", &self.policy).finish_non_exhaustive()
+        f.debug_struct("LocalValues").field("policy", &self.format.policy).finish_non_exhaustive()
     }
 }

@@ -10,11 +10,10 @@ use futures_util::FutureExt;
 use parking_lot::Mutex;
 use serde::Serialize;
 
-use super::batch::Found;
 use super::codec::{self, Format, IsSame, Storable};
 use super::holes::Values;
 use super::key::{Key, Keyed};
-use super::loader::ValueLoader;
+use super::loader::Source;
 pub use super::returns::*;
 use super::{LoadError, current_load, exact};
 use crate::core::KeyBuf;
@@ -107,15 +106,14 @@ type Shared<E> = Mutex<Option<E>>;
 
 impl Call {
     #[inline]
-    fn key_of(&self, cache: &Cache, arguments: &[u8]) -> KeyBuf {
-        let mut key = codec::key(self.path);
+    fn write_key(&self, cache: &Cache, arguments: &[u8], key: &mut KeyBuf) {
+        codec::write_key(self.path, key);
         key.field(&self.function.text.to_le_bytes());
         // It tells any two functions apart, but changes with the compiler and the dependencies.
         if !cache.engine().settings.is_versioned {
             key.hash_input(&self.type_id);
         }
         key.field(arguments);
-        key
     }
 
     /// The function's result. `known` gives the values of the arguments that its tags name, and
@@ -140,7 +138,7 @@ impl Call {
         let mut caller = Caller::new(function, share, convert);
         self.key.finish(cache);
         while let Some(arguments) = self.key.bytes() {
-            let loader = |load: &_| {
+            let source = || {
                 let (body, mut values) = (body(), known());
                 let tagged = move |result: Result<T, E>| {
                     if let Ok(value) = &result {
@@ -150,14 +148,12 @@ impl Call {
                     current_load::tag(function.tags_of_load(&values));
                     result.map(Ok).or_else(|error| answer(error).map(Err)).map_err(shared)
                 };
-                let format = Format::with_answers(cache, is_same);
-                ValueLoader::new(load, &caller.policy, format, move || {
-                    body().map(split).map(tagged)
-                })
+                let format = Format::with_answers(cache, &caller.policy, is_same);
+                Source::of_one(format, move || body().map(split).map(tagged))
             };
-            let key = || self.key_of(cache, arguments);
+            let key = |key: &mut KeyBuf| self.write_key(cache, arguments, key);
             let tags = || function.tags(&known()).unwrap_or_default();
-            let error = match cache.value(key, &caller.policy, tags, loader).await {
+            let error = match cache.value(key, &caller.policy, tags, source).await {
                 Ok(result) => return join(result.map_err(from_answer)),
                 Err(error) => error,
             };
@@ -197,24 +193,18 @@ impl Call {
             value.inspect(|value| of_result(value, &mut values));
             function.tags_of_load(&values)
         };
-        let loader = {
-            let (body, tags_of) = (body.clone(), tags_of.clone());
-            move |ids: Vec<K>| {
-                body(ids.clone()).map(split).map(move |result| {
-                    let values = result.map_err(shared)?;
-                    let tags = ids.into_iter().map(|id| (tags_of(&id, values.get(&id)), id));
-                    Ok(Found { tags: tags.map(|(tags, id)| (id, tags)).collect(), values })
-                })
-            }
-        };
+        let loader = body.clone();
+        let loader = move |ids| loader(ids).map(move |output| split(output).map_err(shared));
         self.key.finish(cache);
         let has_keys = ids.iter().all(|id| self.key.with(id).bytes().is_some());
-        let key_of = |id: &K| self.key_of(cache, self.key.with(id).bytes().unwrap_or_default());
+        let key = |id: &K, key: &mut KeyBuf| {
+            self.write_key(cache, self.key.with(id).bytes().unwrap_or_default(), key);
+        };
         while self.key.bytes().is_some() && has_keys {
             let tags = || ids.iter().flat_map(|id| tags_of(id, None)).collect();
-            let (ids, loader) = (ids.to_vec(), loader.clone());
-            let error = match cache.values(ids, key_of, &caller.policy, tags, is_same, loader).await
-            {
+            let format = Format::serialized(cache, &caller.policy, is_same);
+            let source = Source::of_many(format, loader.clone(), tags_of.clone());
+            let error = match cache.values(ids.to_vec(), key, tags, &source).await {
                 Ok(values) => return join(Ok(values)),
                 Err(error) => error,
             };

@@ -9,6 +9,7 @@ mod exact;
 pub mod holes;
 #[cfg(feature = "macros")]
 pub mod key;
+mod load;
 mod loader;
 mod local;
 mod lookup;
@@ -17,7 +18,6 @@ pub mod memoize;
 mod modes;
 #[cfg(feature = "macros")]
 mod returns;
-mod shape;
 mod single;
 mod terms;
 

@@ -5,7 +5,6 @@ use std::sync::Arc;
 
 use futures_util::future::BoxFuture;
 
-use super::LoadError;
 use super::codec::{Shareable, Typed};
 use crate::core::{Content, Entry, Key, KeyBuf, Mode, Outcome, Tag, Value};
 use crate::engine::{DirectLoad, Engine, Load, LoadResult, Loader, NewEntry};
@@ -91,27 +90,6 @@ impl Passing {
         self.go_without(cache);
         if self.shadow.is_some() {
             cache.modes().tally(&self.load.route, |it| it.count_shadow(done.took, false, false));
-        }
-    }
-
-    pub(super) async fn call<T: Shareable, E: Send + Sync + 'static>(
-        self,
-        cache: &Cache,
-        policy: &Policy,
-        mut loader: impl Loader,
-    ) -> Result<T, LoadError<E>> {
-        let engine = cache.engine();
-        let loading = async { loader.load(engine.direct_context()).await };
-        match self.run(cache, loading, |it| matches!(it, LoadResult::Entry(_))).await {
-            (LoadResult::Entry(new_entry), done) => {
-                let value = self.finish(cache, policy, (new_entry, done), || Box::new(loader));
-                value.ok_or(LoadError::Remote)
-            }
-            (LoadResult::Failed(failure), done) => {
-                self.fail(cache, &done);
-                Err(LoadError::of(failure))
-            }
-            _ => unreachable!("a value's loader gives a value or fails"),
         }
     }
 }

@@ -5,7 +5,8 @@ use serde::de::DeserializeOwned;
 
 use super::LoadError;
 use super::codec::{self, Format};
-use super::loader::ValueLoader;
+use super::loader::Source;
+use crate::core::KeyBuf;
 use crate::{Cache, Policy, Reach};
 
 /// # Values
@@ -67,9 +68,9 @@ impl Cache {
         F: FnOnce() -> Fut + Clone + Send + 'static,
         Fut: Future<Output = Result<T, E>> + Send + 'static,
     {
-        let loader =
-            |load: &_| ValueLoader::new(load, policy, Format::serialized(self, T::eq), loader);
-        self.value(|| codec::key(key.as_ref()), policy, Vec::new, loader).await
+        let write_key = |buffer: &mut KeyBuf| codec::write_key(key.as_ref(), buffer);
+        let source = || Source::of_one(Format::serialized(self, policy, T::eq), loader);
+        self.value(write_key, policy, Vec::new, source).await
     }
 
     /// The value under `key`, from memory or the backend, or `None`. It never loads, and does not
@@ -90,7 +91,7 @@ impl Cache {
     where
         T: Clone + PartialEq + Serialize + DeserializeOwned + Send + Sync + 'static,
     {
-        self.stored(key.as_ref(), policy, || Format::serialized(self, T::eq)).await
+        self.stored(key.as_ref(), policy, || Format::serialized(self, policy, T::eq)).await
     }
 
     /// Replaces the value under `key` on every node, and beats any load in flight.
@@ -106,6 +107,6 @@ impl Cache {
     where
         T: Clone + PartialEq + Serialize + DeserializeOwned + Send + Sync + 'static,
     {
-        self.write(key.as_ref(), policy, &Format::serialized(self, T::eq), value).await
+        self.write(key.as_ref(), &Format::serialized(self, policy, T::eq), value).await
     }
 }
