@@ -154,9 +154,6 @@ pub use deadpool_redis;
 pub use crate::http::attribute as __private;
 #[cfg(feature = "macros")]
 pub use crate::http::attribute::{Covered, KeyPart};
-#[cfg(feature = "macros")]
-#[doc(hidden)]
-pub use crate::values::memoize as __memoize;
 
 #[cfg(feature = "macros")]
 #[doc = include_str!("http/attribute/cached.md")]

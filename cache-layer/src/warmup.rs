@@ -13,8 +13,7 @@ use std::time::Duration;
 use axum::Router;
 use axum::body::Body;
 use axum::extract::ConnectInfo;
-use futures_util::stream::FuturesUnordered;
-use futures_util::{FutureExt, StreamExt};
+use futures_util::{FutureExt, StreamExt, stream};
 use http::header::HOST;
 use http::{Request, Uri};
 use serde::{Deserialize, Serialize};
@@ -290,20 +289,14 @@ impl WarmUpBuilder {
         let mut pace =
             interval((Duration::from_secs(1) / self.rate.get()).max(Duration::from_nanos(1)));
         pace.set_missed_tick_behavior(MissedTickBehavior::Delay);
-        let (mut visits, mut running, mut failed) =
-            (visits.into_iter(), FuturesUnordered::new(), 0);
-        while visits.len() > 0 || !running.is_empty() {
-            tokio::select! {
-                biased;
-                Some(served) = running.next() => {
-                    let served: bool = served;
-                    failed += usize::from(!served);
-                    progress.done.fetch_add(1, Relaxed);
-                }
-                _ = pace.tick(), if visits.len() > 0 && running.len() < AT_ONCE => running.extend(visits.next().map(|visit| self.request(visit))),
-            }
-        }
-        if failed > 0 {
+        let (pace, failed) = (tokio::sync::Mutex::new(pace), AtomicUsize::new(0));
+        let visiting = stream::iter(visits).for_each_concurrent(AT_ONCE, |visit| async {
+            pace.lock().await.tick().await;
+            failed.fetch_add((!self.request(visit).await).into(), Relaxed);
+            progress.done.fetch_add(1, Relaxed);
+        });
+        visiting.await;
+        if let failed @ 1.. = failed.into_inner() {
             tracing::warn!(
                 failed,
                 host = self.host,

@@ -4,9 +4,10 @@ use proc_macro2::{Span, TokenStream};
 use quote::{quote, quote_spanned};
 use syn::parse::Parser;
 use syn::spanned::Spanned;
-use syn::{GenericArgument, Ident, PathArguments, Result, Type, parse_quote};
+use syn::{Ident, Result, Type, parse_quote};
 
-use crate::handler::{Argument, Handler, Mark};
+use crate::argument::{Mark, inside, named};
+use crate::handler::{Argument, Handler};
 use crate::settings::{self, Settings};
 use crate::tags::{self, Holes};
 use crate::{debug_handler, key};
@@ -45,7 +46,6 @@ pub(crate) fn wrap(settings: TokenStream, handler: &Handler) -> Result<TokenStre
     let (mut always, mut on_load) = (TokenStream::new(), TokenStream::new());
     for (index, Argument { name, ty, mark, .. }) in arguments.iter().enumerate() {
         let mut bound = quote!(#library::FromRequestParts<__State>);
-        let extract = quote!(#call.extract::<#ty>().await);
         let vet = quote! {
             let #name = match #call.0.extract::<#ty>().await {
                 ::core::result::Result::Ok(value) => value,
@@ -63,21 +63,18 @@ pub(crate) fn wrap(settings: TokenStream, handler: &Handler) -> Result<TokenStre
                 });
                 on_load.extend(quote!(let #name = #name.take();));
             }
-            Some(Mark::Unkeyed) | None
-                if index + 1 == arguments.len() && (mark.is_some() || is_body(ty)) =>
-            {
+            _ => {
                 if mark.is_none() {
                     on_load.extend(quote_spanned!(ty.span()=> #library::covered::<#ty>();));
                 }
-                generics.params.push(parse_quote!(__Via: 'static));
-                bound = quote!(#library::FromRequest<__State, __Via>);
-                on_load.extend(quote!(let #name = #call.extract_last::<#ty, __Via>().await?;));
+                if index + 1 == arguments.len() && (mark.is_some() || is_body(ty)) {
+                    generics.params.push(parse_quote!(__Via: 'static));
+                    bound = quote!(#library::FromRequest<__State, __Via>);
+                    on_load.extend(quote!(let #name = #call.extract_last::<#ty, __Via>().await?;));
+                } else {
+                    on_load.extend(quote!(let #name = #call.extract::<#ty>().await?;));
+                }
             }
-            Some(Mark::Unkeyed) => on_load.extend(quote!(let #name = #extract?;)),
-            None => on_load.extend(quote_spanned! {ty.span()=>
-                #library::covered::<#ty>();
-                let #name = #extract?;
-            }),
         }
         generics.make_where_clause().predicates.push(parse_quote!(#ty: #bound));
     }
@@ -139,15 +136,6 @@ fn load(handler: &Handler, call: &Ident, extract: &TokenStream, holes: &Holes) -
 /// Whether the type is named like an extractor of the body. Only then does the handler gain the type
 /// parameter that such a one needs; `Covered` still decides whether it is safe.
 fn is_body(ty: &Type) -> bool {
-    let last = match ty {
-        Type::Group(group) => return is_body(&group.elem),
-        Type::Path(path) => path.path.segments.last(),
-        _ => None,
-    };
-    last.is_some_and(|last| match (last.ident.to_string().as_str(), &last.arguments) {
-        ("Option" | "Result", PathArguments::AngleBracketed(inner)) => {
-            matches!(inner.args.first(), Some(GenericArgument::Type(inner)) if is_body(inner))
-        }
-        (name, _) => matches!(name, "Json" | "Form" | "Bytes"),
-    })
+    named(ty, &["Json", "Form", "Bytes"]).is_some()
+        || inside(ty, &["Option", "Result"]).is_some_and(is_body)
 }

@@ -5,23 +5,7 @@ use quote::{ToTokens, format_ident, quote, quote_spanned};
 use syn::spanned::Spanned;
 use syn::{Attribute, Error, FnArg, GenericParam, Ident, ItemFn, Pat, Result, ReturnType, Type};
 
-#[derive(Clone, Copy, PartialEq)]
-pub(crate) enum Mark {
-    Key,
-    Check,
-    Unkeyed,
-}
-
-impl Mark {
-    fn of(attribute: &Attribute) -> Option<Self> {
-        match attribute.path().get_ident()?.to_string().as_str() {
-            "key" => Some(Self::Key),
-            "check" => Some(Self::Check),
-            "unkeyed" => Some(Self::Unkeyed),
-            _ => None,
-        }
-    }
-}
+use crate::argument::Mark;
 
 pub(crate) struct Argument {
     /// The wrapper's name for its value.
@@ -79,13 +63,9 @@ fn original(function: &ItemFn) -> ItemFn {
     original.sig.ident = uncached_name(function);
     original.sig.inputs.clear();
     for mut input in function.sig.inputs.iter().cloned() {
-        if let FnArg::Typed(typed) = &mut input {
-            if typed.attrs.iter().any(|attribute| Mark::of(attribute) == Some(Mark::Check)) {
-                continue;
-            }
-            typed.attrs.retain(|attribute| Mark::of(attribute).is_none());
+        if !matches!(Mark::take(&mut input, Mark::Check), Ok(Some(Mark::Check))) {
+            original.sig.inputs.push(input);
         }
-        original.sig.inputs.push(input);
     }
     original
 }
@@ -103,7 +83,7 @@ impl Handler {
             let message = "a handler takes one `#[cached]` or one `#[invalidates]`";
             return Err(Error::new_spanned(second, message));
         }
-        let arguments = function.sig.inputs.iter().enumerate().map(Argument::read);
+        let arguments = function.sig.inputs.iter().cloned().enumerate().map(Argument::read);
         Ok(Self { arguments: arguments.collect::<Result<_>>()?, function })
     }
 
@@ -128,7 +108,8 @@ impl Handler {
         quote!(::cache_layer::__private::Typed<::cache_layer::__private::Response, #written>)
     }
 
-    fn passed(&self) -> impl Iterator<Item = &Argument> {
+    /// Those that the original function takes.
+    pub(crate) fn passed(&self) -> impl Iterator<Item = &Argument> {
         self.arguments.iter().filter(|argument| argument.mark != Some(Mark::Check))
     }
 
@@ -187,17 +168,11 @@ fn without_captures(written: TokenStream) -> TokenStream {
 }
 
 impl Argument {
-    fn read((index, input): (usize, &FnArg)) -> Result<Self> {
+    fn read((index, mut input): (usize, FnArg)) -> Result<Self> {
+        let mark = Mark::take(&mut input, Mark::Check)?;
         let FnArg::Typed(typed) = input else {
             return Err(Error::new_spanned(input, "a handler does not take `self`"));
         };
-        let mut mark = None;
-        for attribute in typed.attrs.iter().filter(|attribute| Mark::of(attribute).is_some()) {
-            attribute.meta.require_path_only()?;
-            if std::mem::replace(&mut mark, Mark::of(attribute)).is_some() {
-                return Err(Error::new_spanned(attribute, "an argument takes one mark"));
-            }
-        }
         let is_unused = matches!(*typed.pat, Pat::Wild(_) | Pat::Ident(_))
             && typed.pat.to_token_stream().to_string().starts_with('_');
         if mark == Some(Mark::Check) && !is_unused {
@@ -207,6 +182,6 @@ impl Argument {
         }
         let span = Span::mixed_site().located_at(typed.ty.span());
         let name = Ident::new(&format!("argument_{index}"), span);
-        Ok(Self { name, pattern: Pat::clone(&typed.pat), ty: Type::clone(&typed.ty), mark })
+        Ok(Self { name, pattern: *typed.pat, ty: *typed.ty, mark })
     }
 }

@@ -9,7 +9,7 @@ pub(crate) fn witness(key: &TokenStream, value: &TokenStream, span: Span) -> Tok
     let witness = quote_spanned!(span=> witness);
     quote!({
         #[allow(unused_imports)]
-        use #library::{ByComparing as _, ByHash as _, ByReading as _, BySize as _, Unserializable as _};
+        use #library::{BySize as _, Witness as _};
         (&&&&&#library::Part(#value)).#witness(&mut #key);
     })
 }
@@ -20,8 +20,7 @@ pub(crate) fn witness_of_part(key: &TokenStream, value: &TokenStream, span: Span
     let whole = syn::Ident::new("whole", Span::mixed_site());
     let [inner, own] = [&quote!(#whole), value].map(|value| witness(key, value, span));
     quote!({
-        #[allow(unused_imports)]
-        use #library::{Opaque as _, Whole as _};
+        use #library::Whole as _;
         if let ::core::option::Option::Some(#whole) = (&&#library::key::Part(#value)).whole() #inner
         else if #key.needs_witness_of(#value) {
             #[allow(deprecated)] #own

@@ -1,5 +1,6 @@
 //! The attributes of `cache-layer`. Use them through that crate, where they are documented.
 
+mod argument;
 mod cached;
 mod debug_handler;
 mod handler;

@@ -73,8 +73,7 @@ impl Settings {
             #[allow(clippy::unnecessary_cast, trivial_numeric_casts)]
             const __GIVEN: &[#library::Given<'static>] = &[#(#given),*];
             #(#values)* #(#checks)*
-            let policy = #library::policy(__GIVEN, #library::Subject::#subject);
-            ::cache_layer::__private::holes::with_templates(policy, &[#(#late),*])
+            #library::policy(__GIVEN, &[#(#late),*], #library::Subject::#subject)
         })
     }
 }
@@ -116,7 +115,7 @@ pub(crate) fn list(setting: &ParseNestedMeta<'_>) -> Result<Vec<LitStr>> {
 
 /// The text of a template, which the library's own parser has judged.
 pub(crate) fn template(literal: &LitStr) -> TokenStream {
-    let fault = quote!(::cache_layer::__private::holes::template_fault(#literal));
+    let fault = quote!(::cache_layer::__private::settings::template_fault(#literal));
     let check = refuse(&fault, literal.span());
     quote!({ #check #literal })
 }

@@ -7,7 +7,7 @@ use quote::{quote, quote_spanned};
 use syn::ext::IdentExt;
 use syn::{Error, Ident, LitStr, Member, Pat, Result};
 
-use crate::handler::{Argument, Handler, Mark, output};
+use crate::handler::{Argument, Handler, output};
 
 /// Statements that add to the `values()` in scope.
 #[derive(Default)]
@@ -54,8 +54,7 @@ impl Holes {
         let root = name.split('.').next().unwrap_or_default();
         let values = values();
         let find = |wanted: &str| {
-            let mut usable = handler.arguments.iter().filter(|it| it.mark != Some(Mark::Check));
-            usable.find_map(|argument| {
+            handler.passed().find_map(|argument| {
                 let (mut pattern, mut found) = (argument.pattern.clone(), None);
                 isolate(&mut pattern, wanted, &mut found);
                 Some((argument, pattern, found?))
@@ -132,7 +131,7 @@ pub(crate) fn collect(
     });
     Ok(quote! {
         #[allow(unused_imports)]
-        use #library::{Printable as _, Several as _, Single as _, Unprintable as _, Wrapped as _};
+        use #library::{Each as _, Text as _};
         #values.begin(#name);
         let #it = #root;
         #loops

@@ -18,15 +18,13 @@ use http::HeaderName;
 
 use self::backend::BackendSettings;
 use self::responses::Responses;
-#[cfg(feature = "macros")]
-use super::HandlerService;
 use super::error::{BuildError, require};
 use crate::Cache;
 use crate::core::{duration, millis};
 use crate::engine::{Engine, Settings, TaskLocals};
 use crate::guard::{BreakerConfig, LimitConfig, Queue};
 use crate::modes::ModeSettings;
-use crate::policy::settings::{Value, check};
+use crate::policy::settings::{Value, value_fault};
 use crate::policy::{Credentials, ExtensionType};
 
 const MAX_BODY: usize = 4 << 20;
@@ -45,14 +43,12 @@ pub struct CacheBuilder {
     origin_limit: Option<usize>,
     ceiling: Option<usize>,
     credentials: Credentials,
-    responses: Responses,
+    pub(crate) responses: Responses,
     backend: BackendSettings,
     pub(crate) modes: ModeSettings,
     pub(crate) attach_cdn: Option<Attach>,
     #[cfg(feature = "metrics")]
     pub(crate) metrics_name: String,
-    #[cfg(feature = "macros")]
-    pub(crate) handler_service: Option<HandlerService>,
 }
 
 impl Default for CacheBuilder {
@@ -90,8 +86,6 @@ impl Default for CacheBuilder {
             attach_cdn: None,
             #[cfg(feature = "metrics")]
             metrics_name: String::new(),
-            #[cfg(feature = "macros")]
-            handler_service: None,
         }
     }
 }
@@ -309,13 +303,7 @@ impl CacheBuilder {
         let settings = self.checked_settings(RandomState::new().hash_one(std::process::id()))?;
         let backend = self.backend.open(&settings)?;
         let (credentials, responses) = (self.credentials.clone(), self.responses.clone());
-        let cache =
-            Cache::from_parts(Engine::new(settings, backend), self.modes, credentials, responses);
-        #[cfg(feature = "macros")]
-        if let Some(service) = &self.handler_service {
-            cache.0.handler_service.get_or_init(|| service.clone());
-        }
-        Ok(cache)
+        Ok(Cache::from_parts(Engine::new(settings, backend), self.modes, credentials, responses))
     }
 
     pub(crate) fn checked_settings(&self, seed: u64) -> Result<Settings, BuildError> {
@@ -360,7 +348,7 @@ impl CacheBuilder {
         let BreakerConfig { window, cooldown, .. } = settings.breaker;
         as_in_a_policy("breaker_window", Value::Number(window as f64))?;
         as_in_a_policy("breaker_cooldown", Value::Text("", Some(duration(cooldown))))?;
-        require((0.0..=1.0).contains(&self.modes.share), "verify", "must be from 0 to 1")?;
+        as_in_a_policy("verify", Value::Number(self.modes.share))?;
         require(self.modes.rate > 0, "verify_rate", "must be above zero")?;
         Ok(settings)
     }
@@ -368,7 +356,7 @@ impl CacheBuilder {
 
 fn as_in_a_policy(name: &'static str, value: Value<&str>) -> Result<(), BuildError> {
     let after_the_name = |fault: &'static str| fault.split_once(' ').map_or(fault, |it| it.1);
-    check(name, value).map_err(|fault| BuildError::new(name, after_the_name(fault)))
+    value_fault((name, value)).map_or(Ok(()), |it| Err(BuildError::new(name, after_the_name(it))))
 }
 
 impl fmt::Debug for CacheBuilder {

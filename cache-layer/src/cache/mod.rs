@@ -38,14 +38,6 @@ use crate::guard::{ActiveCall, StandIn};
 use crate::modes::{ModeSettings, Modes};
 use crate::policy::Credentials;
 
-/// The layers of [`CacheBuilder::handler_layer`], around a service that calls a request's handler.
-#[cfg(feature = "macros")]
-pub(crate) type HandlerService = tower::util::BoxCloneSyncService<
-    axum::extract::Request,
-    axum::response::Response,
-    std::convert::Infallible,
->;
-
 /// A cache: its entries, its guard on the origin, and its link to the fleet.
 ///
 /// Build one for the process and clone it freely; clones share everything. Background work ends at
@@ -76,8 +68,6 @@ struct Shared {
     /// The state of services. It may hold the engine, so the engine must not hold it.
     #[cfg(feature = "postgres")]
     services: parking_lot::Mutex<Vec<Arc<dyn Send + Sync>>>,
-    #[cfg(feature = "macros")]
-    handler_service: std::sync::OnceLock<HandlerService>,
 }
 
 impl Drop for Shared {
@@ -113,8 +103,6 @@ impl Cache {
             tag_use: Arc::default(),
             #[cfg(feature = "postgres")]
             services: Default::default(),
-            #[cfg(feature = "macros")]
-            handler_service: std::sync::OnceLock::new(),
         });
         Self(shared, None)
     }
@@ -186,11 +174,6 @@ impl Cache {
     #[inline]
     pub(crate) fn credentials(&self) -> &Credentials {
         &self.0.credentials
-    }
-
-    #[cfg(feature = "macros")]
-    pub(crate) fn handler_service(&self) -> Option<&HandlerService> {
-        self.0.handler_service.get()
     }
 
     pub(crate) fn tag_use(&self) -> &TagUse {

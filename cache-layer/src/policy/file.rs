@@ -52,7 +52,7 @@ impl Settings {
             .find_map(|index| settings::fault(&all, index, Subject::Route))
         {
             Some(fault) => Err(fault),
-            None => Ok(settings::policy(&all, Subject::Route)),
+            None => Ok(settings::policy(&all, &[], Subject::Route)),
         }
     }
 }
@@ -85,7 +85,9 @@ impl<'de> Visitor<'de> for Settings {
                 Some(setting) if self.given.iter().any(|(name, _)| *name == setting.name) => {
                     return Err(Error::duplicate_field(setting.name));
                 }
-                Some(setting) => map.next_value_seed(Reader::of(setting, &mut self))?,
+                Some(setting) => {
+                    map.next_value_seed(Reader { setting, settings: &mut self, is_member: false })?
+                }
                 None => self.exclude = map.next_value()?,
             }
         }
@@ -116,24 +118,16 @@ struct Reader<'a> {
     is_member: bool,
 }
 
-impl<'a> Reader<'a> {
-    fn of(setting: &'static Setting, settings: &'a mut Settings) -> Self {
-        Self { setting, settings, is_member: false }
-    }
-
+impl Reader<'_> {
     fn add<E: Error>(self, value: Value<String>) -> Result<(), E> {
-        checked(self.setting, borrow(&value)).map_err(E::custom)?;
-        self.settings.given.push((self.setting.name, value));
-        Ok(())
-    }
-}
-
-fn checked(setting: &Setting, value: Value<&str>) -> Result<(), String> {
-    match (setting.fault(value), value) {
-        (Some(fault), Value::Text(text, _) | Value::Member(text)) => {
-            Err(format!("{text:?} is refused: {fault}"))
+        match (self.setting.fault(borrow(&value)), value) {
+            (None, value) => self.settings.given.push((self.setting.name, value)),
+            (Some(fault), Value::Text(text, _) | Value::Member(text)) => {
+                return Err(E::custom(format!("{text:?} is refused: {fault}")));
+            }
+            (Some(fault), _) => return Err(E::custom(fault)),
         }
-        (fault, _) => fault.map_or(Ok(()), |fault| Err(fault.into())),
+        Ok(())
     }
 }
 

@@ -130,7 +130,7 @@ table! {
         early_refresh: Kind::Switch(Policy::early_refresh), must_be!(flag);
         jitter: Kind::Switch(Policy::jitter), must_be!(flag);
         mode: Kind::Mode, "must be \"off\", \"shadow\" or \"on\"";
-        verify: Kind::Share, "must be a share of the hits, from 0 to 1";
+        verify: Kind::Share, "must be from 0 to 1, as a share of the hits";
         compare_ignoring: Kind::Texts(Policy::compare_ignoring), must_be!(list);
     }
     routes {
@@ -256,8 +256,13 @@ pub const fn fault(all: &[Given<'_>], index: usize, subject: Subject) -> Option<
     }
 }
 
-/// The policy of settings that have no [`fault`].
-pub fn policy(all: &[Given<'_>], subject: Subject) -> Policy {
+/// What is wrong with a template, if anything.
+pub const fn template_fault(text: &str) -> Option<&'static str> {
+    Template::fault(text)
+}
+
+/// The policy of settings that have no [`fault`], with the `templates` that name a function's arguments.
+pub fn policy(all: &[Given<'_>], templates: &[&str], subject: Subject) -> Policy {
     let settings = || all.iter().filter_map(|&(name, value)| Some((Setting::named(name)?, value)));
     let start = settings().find_map(|(setting, value)| match (setting.kind, value) {
         (Kind::Ttl, Value::Text(_, ttl)) => ttl.map(Policy::ttl),
@@ -265,6 +270,7 @@ pub fn policy(all: &[Given<'_>], subject: Subject) -> Policy {
         _ => None,
     });
     let start = start.unwrap_or_else(|| Policy::ttl(Duration::ZERO));
+    let start = start.edit(|spec| spec.argument_templates = Template::of_attribute(templates));
     let policy = settings().fold(start, |policy, (setting, value)| setting.apply(policy, value));
     match subject {
         // The marked arguments say who the user is, and reach the key by another way.
@@ -273,14 +279,10 @@ pub fn policy(all: &[Given<'_>], subject: Subject) -> Policy {
     }
 }
 
-/// The check of a builder's method. The error names the setting.
-pub(crate) fn check(name: &str, value: Value<&str>) -> Result<(), &'static str> {
-    value_fault((name, value)).map_or(Ok(()), Err)
-}
-
+/// The check of a policy's method.
 #[track_caller]
 pub(super) fn expect(name: &str, value: Value<&str>) {
-    if let Err(fault) = check(name, value) {
+    if let Some(fault) = value_fault((name, value)) {
         panic!("{fault}");
     }
 }

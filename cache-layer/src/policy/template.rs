@@ -52,6 +52,11 @@ impl Template {
         }
     }
 
+    /// They were checked when the attribute was compiled.
+    pub(crate) fn of_attribute(texts: &[&str]) -> Vec<Self> {
+        texts.iter().map(|&text| Self(text.into())).collect()
+    }
+
     /// What is wrong with `text`, if anything. It is `const` so that an attribute can fail to compile.
     pub(crate) const fn fault(text: &str) -> Option<&'static str> {
         let (mut rest, mut name_length) = (text.as_bytes(), None);

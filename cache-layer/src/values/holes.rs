@@ -1,13 +1,13 @@
 //! The values of the holes in an attribute's templates that name its function's arguments or its result.
 //!
-//! A macro sees no types, so method lookup picks what fits a [`Hole`]: it tries the trait that is
-//! implemented behind the most references first.
+//! A macro sees no types, so method lookup picks what fits a [`Hole`]: of a trait's
+//! implementations, it tries the one behind the most references first.
 
 use std::collections::{BTreeSet, HashSet};
 use std::fmt::Display;
 use std::ops::Deref;
 
-use crate::policy::{self, Policy, Template};
+use crate::policy;
 
 /// Each hole's name, and its values.
 #[derive(Clone, Debug, Default)]
@@ -52,17 +52,6 @@ impl Values {
     }
 }
 
-/// Gives an attribute's policy the templates that name arguments. They were checked when it was compiled.
-pub fn with_templates(policy: Policy, templates: &[&str]) -> Policy {
-    let templates = templates.iter().flat_map(|text| Template::parse(text));
-    policy.edit(|spec| spec.argument_templates.extend(templates))
-}
-
-/// What is wrong with a template, if anything.
-pub const fn template_fault(text: &str) -> Option<&'static str> {
-    Template::fault(text)
-}
-
 /// A value that can stand in a tag.
 #[diagnostic::on_unimplemented(
     message = "`{Self}` cannot be written into a tag",
@@ -103,25 +92,20 @@ containers! {
     [T] BTreeSet<T>, [T, S] HashSet<T, S>
 }
 
-/// A container.
-pub trait Several<'a, T> {
-    /// What it holds.
+/// The values that a hole has at one step.
+pub trait Each<'a, T: ?Sized> {
+    /// What a container holds, or else the value itself.
     fn each(&self) -> Vec<&'a T>;
 }
 
-impl<'a, C: Container + ?Sized> Several<'a, C::Item> for &&Hole<'a, C> {
+impl<'a, C: Container + ?Sized> Each<'a, C::Item> for &&Hole<'a, C> {
     fn each(&self) -> Vec<&'a C::Item> {
         self.0.items()
     }
 }
 
 /// A container in a wrapper, such as `Json`.
-pub trait Wrapped<'a, T> {
-    /// What it holds.
-    fn each(&self) -> Vec<&'a T>;
-}
-
-impl<'a, W, C> Wrapped<'a, C::Item> for &Hole<'a, W>
+impl<'a, W, C> Each<'a, C::Item> for &Hole<'a, W>
 where
     W: Deref<Target = C> + ?Sized,
     C: Container + ?Sized + 'a,
@@ -131,36 +115,24 @@ where
     }
 }
 
-/// Any other value.
-pub trait Single<'a, T: ?Sized> {
-    /// Itself.
-    fn each(&self) -> [&'a T; 1];
-}
-
-impl<'a, T: ?Sized> Single<'a, T> for Hole<'a, T> {
-    fn each(&self) -> [&'a T; 1] {
-        [self.0]
+impl<'a, T: ?Sized> Each<'a, T> for Hole<'a, T> {
+    fn each(&self) -> Vec<&'a T> {
+        vec![self.0]
     }
 }
 
-/// A value with `Display`.
-pub trait Printable {
-    /// Its text.
-    fn text(&self) -> Option<String>;
-}
-
-impl<T: Display + ?Sized> Printable for &Hole<'_, T> {
-    fn text(&self) -> Option<String> {
-        Some(self.0.to_string())
-    }
-}
-
-/// Any other value.
-pub trait Unprintable {
-    /// It has none.
+/// A value that may have `Display`.
+pub trait Text {
+    /// Its text, if it has.
     fn text(&self) -> Option<String> {
         None
     }
 }
 
-impl<T: ?Sized> Unprintable for Hole<'_, T> {}
+impl<T: Display + ?Sized> Text for &Hole<'_, T> {
+    fn text(&self) -> Option<String> {
+        Some(self.0.to_string())
+    }
+}
+
+impl<T: ?Sized> Text for Hole<'_, T> {}

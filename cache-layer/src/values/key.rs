@@ -9,8 +9,8 @@
 //!
 //! A type with none of them is a key only if its fields plainly fill it, and the compiler warns of it.
 //!
-//! A macro sees no types, so method lookup picks the witness of a [`Part`]: it tries the trait that is
-//! implemented behind the most references first.
+//! A macro sees no types, so method lookup picks the witness of a [`Part`]: it tries the implementation
+//! behind the most references first.
 
 use std::any::type_name;
 use std::borrow::Borrow;
@@ -103,51 +103,55 @@ impl<T: Serialize + ?Sized> Keyed for T {}
 #[derive(Debug)]
 pub struct Part<'a, T: ?Sized>(pub &'a T);
 
-macro_rules! witnesses {
-    ($($(#[$note:meta])? $trait:ident for [$($reference:tt)*] where [$($bound:tt)*]
-        |$argument:pat_param, $key:pat_param| $add:expr;)+) => {$(
-        /// A way to tell arguments apart.
-        pub trait $trait<T: ?Sized> {
-            /// Adds the witness.
-            $(#[$note])?
-            fn witness(&self, key: &mut Key);
-        }
-
-        impl<T: ?Sized> $trait<T> for $($reference)* Part<'_, T> where $($bound)* {
-            #[inline]
-            fn witness(&self, $key: &mut Key) {
-                let $argument = self.0;
-                $add
-            }
-        }
-    )+};
+/// A way to tell arguments apart.
+pub trait Witness {
+    /// Adds the witness.
+    fn witness(&self, _: &mut Key) {}
 }
 
-witnesses! {
-    ByHash for [& & & &] where [T: Hash] |argument, key| key.add_hash(argument);
-    ByReading for [& & &]
-        where [T: Serialize + PartialEq + ToOwned<Owned: Deserialize<'static> + Twin>]
-        |argument, key| key.twins.extend((!reads_back(argument)).then(|| twin(argument)));
-    ByComparing for [& &] where [T: ToOwned<Owned: Twin>] |argument, key| key.twins.push(twin(argument));
-    #[deprecated = "derive `Hash` for this argument's type, or else `PartialEq`: `Serialize` may skip a field, so without one the call may not be cached"]
-    BySize for [&] where [T: Serialize] |argument, key| if exact::shown(argument) != Shown::All {
-        key.fault = Some((type_name::<T>(), "its type has neither `Hash` nor `PartialEq`"));
-    };
-    // `Key::add` has refused it already.
-    Unserializable for [] where [] |_, _| ();
+impl<T: Hash + ?Sized> Witness for &&&&Part<'_, T> {
+    #[inline]
+    fn witness(&self, key: &mut Key) {
+        key.add_hash(self.0);
+    }
 }
 
-fn twin<T: ToOwned<Owned: Twin> + ?Sized>(argument: &T) -> Box<dyn Twin> {
-    Box::new(argument.to_owned())
-}
-
-/// It reads from a stream, which lends nothing, so a type with a `&'static str` says no.
-fn reads_back<T>(argument: &T) -> bool
+impl<T> Witness for &&&Part<'_, T>
 where
-    T: Serialize + PartialEq + ToOwned<Owned: Deserialize<'static>> + ?Sized,
+    T: Serialize + PartialEq + ToOwned<Owned: Deserialize<'static> + Twin> + ?Sized,
 {
-    rmp_serde::to_vec_named(argument).is_ok_and(|bytes| {
-        let again = T::Owned::deserialize(&mut rmp_serde::Deserializer::new(&*bytes));
-        again.is_ok_and(|again| again.borrow() == argument)
-    })
+    fn witness(&self, key: &mut Key) {
+        // It reads from a stream, which lends nothing, so a type with a `&'static str` does not read back.
+        let reads_back = rmp_serde::to_vec_named(self.0).is_ok_and(|bytes| {
+            let again = T::Owned::deserialize(&mut rmp_serde::Deserializer::new(&*bytes));
+            again.is_ok_and(|again| again.borrow() == self.0)
+        });
+        if !reads_back {
+            key.twins.push(Box::new(self.0.to_owned()));
+        }
+    }
+}
+
+impl<T: ToOwned<Owned: Twin> + ?Sized> Witness for &&Part<'_, T> {
+    fn witness(&self, key: &mut Key) {
+        key.twins.push(Box::new(self.0.to_owned()));
+    }
+}
+
+/// It cannot be serialized, so [`Key::add`] has refused it already.
+impl<T: ?Sized> Witness for Part<'_, T> {}
+
+/// An argument that has no witness.
+pub trait BySize {
+    /// Refuses it unless its fields plainly fill it.
+    #[deprecated = "derive `Hash` for this argument's type, or else `PartialEq`: `Serialize` may skip a field, so without one the call may not be cached"]
+    fn witness(&self, key: &mut Key);
+}
+
+impl<T: Serialize + ?Sized> BySize for &Part<'_, T> {
+    fn witness(&self, key: &mut Key) {
+        if exact::shown(self.0) != Shown::All {
+            key.fault = Some((type_name::<T>(), "its type has neither `Hash` nor `PartialEq`"));
+        }
+    }
 }

@@ -1,6 +1,6 @@
 //! What a memoized function's return type can say, decided by the type and not by how it is written.
 //!
-//! Method lookup on a [`Probe`] tries the trait that is implemented behind the most references first.
+//! Method lookup on a [`Probe`] tries the implementation behind the most references first.
 
 use std::collections::HashMap;
 use std::convert::Infallible;
@@ -79,47 +79,41 @@ pub trait Measured<T: Serialize> {
 
 impl<T: Serialize> Measured<T> for Probe<T> {}
 
-/// A `Result` whose error each caller gets a clone of.
-pub trait SharedError<T, E> {
+/// A return type.
+pub trait Returned<O, T, E> {
     /// How it is taken apart.
-    fn returns(&self) -> Returns<Result<T, E>, T, E>;
+    fn returns(&self) -> Returns<O, T, E>;
 }
 
-impl<T, E: Clone> SharedError<T, E> for &&Probe<Result<T, E>> {
+/// Each caller gets a clone of the error.
+impl<T, E: Clone> Returned<Result<T, E>, T, E> for &&Probe<Result<T, E>> {
     fn returns(&self) -> Returns<Result<T, E>, T, E> {
         Returns { split: |it| it, join: |it| it, share: |error| error.clone(), answer: Err }
     }
 }
 
-/// A `Result` whose error the first caller takes.
-pub trait TakenError<T, E> {
-    /// How it is taken apart.
-    fn returns(&self) -> Returns<Result<T, E>, T, E>;
-}
-
-impl<T, E> TakenError<T, E> for &Probe<Result<T, E>> {
+/// The first caller takes the error.
+impl<T, E> Returned<Result<T, E>, T, E> for &Probe<Result<T, E>> {
     fn returns(&self) -> Returns<Result<T, E>, T, E> {
         Returns { split: |it| it, join: |it| it, share: Option::take, answer: Err }
     }
 }
 
-/// Any other type.
-pub trait NoError<T> {
-    /// How it is taken apart.
+impl<T> Returned<T, T, Infallible> for Probe<T> {
     fn returns(&self) -> Returns<T, T, Infallible> {
         Returns { split: Ok, join: |Ok(value)| value, share: Option::take, answer: Err }
     }
 }
 
-impl<T> NoError<T> for Probe<T> {}
-
 /// How an error says that a load was shed or timed out. If it cannot, its callers wait.
 pub type Convert<E> = Option<fn(LoadError) -> E>;
 
-/// An error that can say so.
+/// An error that can say so, or else that every caller can have.
 pub trait Converts<E> {
-    /// With `From`.
-    fn convert(&self) -> Convert<E>;
+    /// With `From`, or in no way.
+    fn convert(&self) -> Convert<E> {
+        None
+    }
 }
 
 impl<E: From<LoadError>> Converts<E> for &&Probe<E> {
@@ -128,15 +122,7 @@ impl<E: From<LoadError>> Converts<E> for &&Probe<E> {
     }
 }
 
-/// An error that cannot, but that every caller can have.
-pub trait Waits<E> {
-    /// In no way.
-    fn convert(&self) -> Convert<E> {
-        None
-    }
-}
-
-impl<E: Clone> Waits<E> for &Probe<E> {}
+impl<E: Clone> Converts<E> for &Probe<E> {}
 
 /// Any other error, which does not compile.
 pub trait Stuck<E> {

@@ -3,30 +3,10 @@
 use proc_macro2::{Span, TokenStream, TokenTree};
 use quote::{ToTokens, format_ident, quote, quote_spanned};
 use syn::spanned::Spanned;
-use syn::{
-    Attribute, Error, FnArg, GenericArgument, Ident, Pat, PathArguments, PathSegment, ReceiverKind,
-    Result, Type, parse_quote,
-};
+use syn::{Error, FnArg, Ident, Pat, ReceiverKind, Result, Type, parse_quote};
 
+use crate::argument::{Mark, inside, named, referent};
 use crate::key::{witness, witness_of_part};
-
-#[derive(Clone, Copy, PartialEq)]
-pub(super) enum Mark {
-    Key,
-    Unkeyed,
-    Batch,
-}
-
-impl Mark {
-    fn of(attribute: &Attribute) -> Option<Self> {
-        match attribute.path().get_ident()?.to_string().as_str() {
-            "key" => Some(Self::Key),
-            "unkeyed" => Some(Self::Unkeyed),
-            "batch" => Some(Self::Batch),
-            _ => None,
-        }
-    }
-}
 
 pub(super) struct Argument {
     /// What the function calls it.
@@ -44,22 +24,10 @@ pub(super) fn own_self(span: Span) -> Ident {
     Ident::new("__self", span)
 }
 
-/// Takes the marks off an argument, so that what is left compiles.
-pub(super) fn take_marks(input: &mut FnArg) -> Vec<Attribute> {
-    let attributes = match input {
-        FnArg::Receiver(receiver) => &mut receiver.attrs,
-        FnArg::Typed(typed) => &mut typed.attrs,
-    };
-    attributes.extract_if(.., |attribute| Mark::of(attribute).is_some()).collect()
-}
-
 impl Argument {
     /// Leaves `input` as a plain name and a type.
     pub(super) fn take(index: usize, input: &mut FnArg) -> Result<Self> {
-        let marks = take_marks(input);
-        if let Some(second) = marks.get(1) {
-            return Err(Error::new_spanned(second, "an argument takes one mark"));
-        }
+        let mark = Mark::take(input, Mark::Batch)?;
         let (name, pattern, ty) = match input {
             FnArg::Receiver(receiver) => {
                 let (span, mutability) = (receiver.self_token.span, receiver.mutability.take());
@@ -87,7 +55,7 @@ impl Argument {
             return Err(Error::new_spanned(&ty, message));
         }
         let copy = Ident::new(&format!("copy_{index}"), Span::mixed_site().located_at(ty.span()));
-        let mut argument = Self { name, copy, pattern, ty, mark: marks.first().and_then(Mark::of) };
+        let mut argument = Self { name, copy, pattern, ty, mark };
         if argument.is_cache() {
             argument.mark = Some(Mark::Unkeyed);
         }
@@ -95,7 +63,7 @@ impl Argument {
     }
 
     pub(super) fn is_cache(&self) -> bool {
-        named(referent(&self.ty).unwrap_or(&self.ty), "Cache").is_some()
+        named(referent(&self.ty).unwrap_or(&self.ty), &["Cache"]).is_some()
     }
 
     /// The type that it is or refers to, and a reference to that.
@@ -105,13 +73,7 @@ impl Argument {
     }
 
     fn optional_referent(&self) -> Option<&Type> {
-        let PathArguments::AngleBracketed(inside) = &named(&self.ty, "Option")?.arguments else {
-            return None;
-        };
-        match inside.args.first()? {
-            GenericArgument::Type(ty) => referent(ty),
-            _ => None,
-        }
+        referent(inside(&self.ty, &["Option"])?)
     }
 
     pub(super) fn add_to_key(&self, key: &TokenStream) -> TokenStream {
@@ -128,14 +90,14 @@ impl Argument {
                 let witness = witness_of_part(key, &value, span);
                 return quote!(#key.add(&<#named as ::cache_layer::KeyPart>::key_part(#value)); #witness);
             }
-            Some(Mark::Unkeyed | Mark::Batch) => return TokenStream::new(),
+            Some(_) => return TokenStream::new(),
         };
         quote!(#key.add::<#named>(#value); #witness)
     }
 
     pub(super) fn make_copy(&self) -> TokenStream {
         let (Self { name, copy, .. }, (ty, value)) = (self, self.borrowed());
-        let make = |ty: TokenStream| quote!(::cache_layer::__memoize::copy::<#ty>);
+        let make = |ty: TokenStream| quote!(::cache_layer::__private::memoize::copy::<#ty>);
         match (self.optional_referent().map(nameable).map(make), make(nameable(ty))) {
             (Some(make), _) => quote!(let #copy = #name.map(#make);),
             (None, make) => quote!(let #copy = #make(#value);),
@@ -170,22 +132,4 @@ fn is_opaque(ty: TokenStream) -> bool {
 fn nameable(ty: &Type) -> TokenStream {
     let written = ty.to_token_stream();
     if is_opaque(written.clone()) { quote_spanned!(ty.span()=> _) } else { written }
-}
-
-/// The last part of the type's path, if it has this name.
-fn named<'a>(ty: &'a Type, name: &str) -> Option<&'a PathSegment> {
-    match ty {
-        Type::Path(path) => path.path.segments.last().filter(|last| last.ident == name),
-        // A type that a `macro_rules!` passed on.
-        Type::Group(group) => named(&group.elem, name),
-        _ => None,
-    }
-}
-
-fn referent(ty: &Type) -> Option<&Type> {
-    match ty {
-        Type::Reference(reference) => Some(&reference.elem),
-        Type::Group(group) => referent(&group.elem),
-        _ => None,
-    }
 }

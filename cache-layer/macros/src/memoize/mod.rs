@@ -13,8 +13,9 @@ use syn::ext::IdentExt;
 use syn::spanned::Spanned;
 use syn::{Error, Ident, ItemFn, Result, ReturnType, Type, parse_quote};
 
-use self::arguments::{Argument, Mark, own_self, take_marks};
+use self::arguments::{Argument, own_self};
 use self::options::Options;
+use crate::argument::Mark;
 use crate::tags;
 
 pub(crate) fn expand(settings: TokenStream, function: TokenStream) -> TokenStream {
@@ -24,7 +25,7 @@ pub(crate) fn expand(settings: TokenStream, function: TokenStream) -> TokenStrea
     };
     Function::read(settings, original.clone()).map(|it| it.wrap()).unwrap_or_else(|error| {
         // The function as it was keeps its callers from adding errors of their own.
-        original.sig.inputs.iter_mut().for_each(|input| drop(take_marks(input)));
+        original.sig.inputs.iter_mut().for_each(|input| drop(Mark::take(input, Mark::Batch)));
         TokenStream::from_iter([error.into_compile_error(), original.into_token_stream()])
     })
 }
@@ -111,7 +112,7 @@ impl Function {
 
     fn wrap(&self) -> TokenStream {
         let Self { item: ItemFn { attrs, vis, sig, .. }, options, cache, output, .. } = self;
-        let library = quote!(::cache_layer::__memoize);
+        let library = quote!(::cache_layer::__private::memoize);
         let [call, returns, convert, it] = ["call", "returns", "convert", "it"].map(private);
         let keys = self.arguments.iter().map(|argument| argument.add_to_key(&quote!(#call.key)));
         let (policy, name, text) =
@@ -166,10 +167,7 @@ impl Function {
         quote! {
             #(#attrs)* #vis #sig {
                 #[allow(unused_imports)]
-                use #library::{
-                    Compared as _, Converts as _, Measured as _, NoError as _, SharedError as _,
-                    Stuck as _, TakenError as _, Waits as _,
-                };
+                use #library::{Compared as _, Converts as _, Measured as _, Returned as _, Stuck as _};
                 static __FUNCTION: ::std::sync::LazyLock<#library::Function> = ::std::sync::LazyLock::new(
                     || #library::Function::new(#policy, ::core::concat!(::core::module_path!(), "::", #name), #text),
                 );

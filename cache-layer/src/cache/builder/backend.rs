@@ -1,20 +1,19 @@
 //! The settings of the backend.
 
-#[cfg(feature = "disk")]
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
 use super::CacheBuilder;
-#[cfg(feature = "zookeeper")]
-use super::zookeeper::ZooKeeperSettings;
 #[cfg(feature = "disk")]
 use crate::backend::disk::{self, Disk};
 #[cfg(feature = "memcached")]
 use crate::backend::memcached::Memcached;
 #[cfg(feature = "redis")]
 use crate::backend::redis::{Location, Redis};
-use crate::backend::{Backend, BackendConfig, Copies};
+#[cfg(feature = "zookeeper")]
+use crate::backend::zookeeper::ZooKeeper;
+use crate::backend::{Backend, BackendConfig, Copies, LockService};
 use crate::cache::error::{BuildError, require};
 use crate::core::millis;
 use crate::engine::Settings;
@@ -22,17 +21,15 @@ use crate::engine::Settings;
 const DEADLINE: Duration = Duration::from_millis(150);
 
 #[derive(Clone)]
+#[allow(dead_code, reason = "which parts are used depends on the features")]
 pub(super) struct BackendSettings {
     #[cfg(feature = "redis")]
     pub(super) redis: Location,
-    #[cfg(feature = "memcached")]
     memcached: Option<Vec<String>>,
-    #[cfg(feature = "memcached")]
     memcached_deadline: Duration,
-    #[cfg(feature = "disk")]
     disk: Option<(PathBuf, u64)>,
-    #[cfg(feature = "zookeeper")]
-    pub(super) zookeeper: ZooKeeperSettings,
+    pub(super) zookeeper: Option<String>,
+    pub(super) zookeeper_deadline: Duration,
     namespace: String,
     version: Option<String>,
     deadline: Duration,
@@ -46,14 +43,11 @@ impl Default for BackendSettings {
         Self {
             #[cfg(feature = "redis")]
             redis: Location::default(),
-            #[cfg(feature = "memcached")]
             memcached: None,
-            #[cfg(feature = "memcached")]
             memcached_deadline: DEADLINE,
-            #[cfg(feature = "disk")]
             disk: None,
-            #[cfg(feature = "zookeeper")]
-            zookeeper: ZooKeeperSettings::new(DEADLINE),
+            zookeeper: None,
+            zookeeper_deadline: DEADLINE,
             namespace: "cache-layer".into(),
             version: None,
             deadline: DEADLINE,
@@ -64,16 +58,17 @@ impl Default for BackendSettings {
     }
 }
 
-type Opened = Option<(Box<dyn Backend>, BackendConfig)>;
+/// A backend with its deadline or its whole configuration, if it has been asked for.
+type Opened<With = Duration> = Result<Option<(Box<dyn Backend>, With)>, BuildError>;
 
+#[allow(dead_code, unused_variables, reason = "which parts are used depends on the features")]
 impl BackendSettings {
     /// What keeps entries apart from those of other builds.
-    #[allow(dead_code, reason = "which parts are used depends on the features")]
     fn version(&self) -> &str {
         self.version.as_deref().unwrap_or_else(|| super::build_id::build_id())
     }
 
-    pub(super) fn open(&self, settings: &Settings) -> Result<Opened, BuildError> {
+    pub(super) fn open(&self, settings: &Settings) -> Opened<BackendConfig> {
         let is_plain = |text: &str| {
             text.len() <= 128
                 && text
@@ -87,92 +82,84 @@ impl BackendSettings {
         require(!self.deadline.is_zero(), "redis_deadline", "must be above zero")?;
         require(self.lease >= Duration::from_millis(100), "lease", "must be at least 100 ms")?;
         require(self.budget != Some(0), "fleet_origin_limit", "must be above zero")?;
-        let config = BackendConfig {
-            deadline: self.deadline,
-            lease: millis(self.lease),
-            backoff: settings.backoff,
-            compress_over: self.compress_over,
-            copies: None,
-            budget: self.budget,
-            #[cfg(feature = "zookeeper")]
-            locks: self.zookeeper.open(
-                self.is_fleet(),
-                self.lease,
-                &self.namespace,
-                if self.is_fleet() { self.version() } else { "" },
-            )?,
-            #[cfg(not(feature = "zookeeper"))]
-            locks: None,
-        };
 
+        let redis = self.open_redis()?;
+        let is_twice = redis.is_some() && self.memcached.is_some();
+        require(!is_twice, "memcached", "cannot be used together with Redis: choose one")?;
+        require(redis.is_some() || self.budget.is_none(), "fleet_origin_limit", "needs Redis")?;
+        let shared = redis.or(self.open_memcached()?);
+        let locks = self.open_zookeeper(shared.is_some())?;
+        // On a node of a fleet, the disk holds copies.
+        let (backend, deadline, copies) = match (shared, self.open_disk()?) {
+            (None, None) => return Ok(None),
+            (Some((only, deadline)), None) | (None, Some((only, deadline))) => {
+                (only, deadline, None)
+            }
+            (Some((shared, deadline)), Some((disk, _))) => {
+                let of_one =
+                    if self.memcached.is_some() { self.memcached_deadline } else { deadline };
+                (shared, deadline, Some(Arc::new(Copies::new(disk, of_one))))
+            }
+        };
+        let Self { lease, compress_over, budget, .. } = *self;
+        let (lease, backoff) = (millis(lease), settings.backoff);
+        let config =
+            BackendConfig { deadline, lease, backoff, compress_over, copies, budget, locks };
+        Ok(Some((backend, config)))
+    }
+
+    fn open_redis(&self) -> Opened {
         #[cfg(feature = "redis")]
         check_login(&self.redis)?;
         #[cfg(feature = "redis")]
         if self.redis.url.is_some() || self.redis.pool.is_some() {
-            #[cfg(feature = "memcached")]
-            require(
-                self.memcached.is_none(),
-                "memcached",
-                "cannot be used together with Redis: choose one",
-            )?;
-            let redis = Redis::new(self.redis.clone(), &self.namespace, self.version());
-            let redis = redis
+            let redis = Redis::new(self.redis.clone(), &self.namespace, self.version())
                 .map_err(|fault| BuildError::new("redis", format!("cannot be used: {fault}")))?;
-            let copies = self.copies(self.deadline)?;
-            return Ok(Some((Box::new(redis), BackendConfig { copies, ..config })));
+            return Ok(Some((Box::new(redis), self.deadline)));
         }
-        require(config.budget.is_none(), "fleet_origin_limit", "needs Redis")?;
+        Ok(None)
+    }
+
+    fn open_memcached(&self) -> Opened {
         #[cfg(feature = "memcached")]
         if let Some(servers) = &self.memcached {
             let deadline = self.memcached_deadline;
             require(!deadline.is_zero(), "memcached_deadline", "must be above zero")?;
-            let memcached = Memcached::new(servers, deadline, &self.namespace, self.version());
-            let memcached = memcached.map_err(|fault| BuildError::new("memcached", fault))?;
-            let copies = self.copies(deadline)?;
+            let memcached = Memcached::new(servers, deadline, &self.namespace, self.version())
+                .map_err(|fault| BuildError::new("memcached", fault))?;
             // A call that one server has kept waiting has time to go to the next.
             let deadline = deadline.saturating_mul(if servers.len() > 1 { 2 } else { 1 });
-            return Ok(Some((Box::new(memcached), BackendConfig { deadline, copies, ..config })));
-        }
-        #[cfg(feature = "disk")]
-        if let Some(store) = self.disk()? {
-            return Ok(Some((
-                Box::new(store),
-                BackendConfig { deadline: disk::DEADLINE, ..config },
-            )));
+            return Ok(Some((Box::new(memcached), deadline)));
         }
         Ok(None)
     }
 
-    #[cfg(feature = "disk")]
-    fn disk(&self) -> Result<Option<Disk>, BuildError> {
-        let Some((path, max_bytes)) = &self.disk else { return Ok(None) };
-        require(path.file_name().is_some(), "disk", "needs the path of a file")?;
-        let is_enough = *max_bytes >= disk::LEAST_BYTES;
-        require(is_enough, "disk", "takes a size in bytes, of at least 1 MiB")?;
-        Ok(Some(Disk::new(path.clone(), *max_bytes, self.version())))
-    }
-
-    /// The disk store, for a node of a fleet.
-    #[allow(dead_code, unused_variables, reason = "which parts are used depends on the features")]
-    fn copies(&self, deadline: Duration) -> Result<Option<Arc<Copies>>, BuildError> {
+    fn open_disk(&self) -> Opened {
         #[cfg(feature = "disk")]
-        if let Some(disk) = self.disk()? {
-            return Ok(Some(Arc::new(Copies::new(Box::new(disk), deadline))));
+        if let Some((path, max_bytes)) = &self.disk {
+            require(path.file_name().is_some(), "disk", "needs the path of a file")?;
+            let is_enough = *max_bytes >= disk::LEAST_BYTES;
+            require(is_enough, "disk", "takes a size in bytes, of at least 1 MiB")?;
+            let disk = Disk::new(path.clone(), *max_bytes, self.version());
+            return Ok(Some((Box::new(disk), disk::DEADLINE)));
         }
         Ok(None)
     }
 
-    #[cfg(feature = "zookeeper")]
-    fn is_fleet(&self) -> bool {
-        #[cfg(feature = "redis")]
-        if self.redis.url.is_some() || self.redis.pool.is_some() {
-            return true;
+    fn open_zookeeper(&self, is_fleet: bool) -> Result<Option<Arc<dyn LockService>>, BuildError> {
+        #[cfg(feature = "zookeeper")]
+        if let Some(address) = &self.zookeeper {
+            let Self { zookeeper_deadline: deadline, lease, .. } = *self;
+            require(
+                is_fleet,
+                "zookeeper",
+                "holds only locks, and needs Redis or Memcached beside it",
+            )?;
+            require(!deadline.is_zero(), "zookeeper_deadline", "must be above zero")?;
+            let locks = ZooKeeper::new(address, deadline, lease, &self.namespace, self.version());
+            return Ok(Some(Arc::new(locks.map_err(|fault| BuildError::new("zookeeper", fault))?)));
         }
-        #[cfg(feature = "memcached")]
-        if self.memcached.is_some() {
-            return true;
-        }
-        false
+        Ok(None)
     }
 }
 

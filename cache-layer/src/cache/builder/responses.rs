@@ -1,4 +1,4 @@
-//! What the layer itself says to clients: its errors, and `Cache-Status`.
+//! What the cache itself does to responses: its errors, `Cache-Status`, and the layers around handlers.
 
 use std::sync::Arc;
 
@@ -14,7 +14,17 @@ type Shape = dyn Fn(&ErrorCause<'_>, &mut Response<Bytes>) + Send + Sync;
 pub(crate) struct Responses {
     pub(crate) shape: Option<Arc<Shape>>,
     pub(crate) hides_status: bool,
+    #[cfg(feature = "macros")]
+    pub(crate) handler_service: Option<HandlerService>,
 }
+
+/// The layers of [`CacheBuilder::handler_layer`], around a service that calls a request's handler.
+#[cfg(feature = "macros")]
+type HandlerService = tower::util::BoxCloneSyncService<
+    axum::extract::Request,
+    axum::response::Response,
+    std::convert::Infallible,
+>;
 
 /// Why the layer answers with an error of its own, for [`CacheBuilder::error_response`].
 #[derive(Clone, Copy, Debug)]

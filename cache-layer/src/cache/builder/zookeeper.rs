@@ -1,40 +1,8 @@
 //! The settings of ZooKeeper.
 
-use std::sync::Arc;
 use std::time::Duration;
 
 use super::CacheBuilder;
-use crate::backend::LockService;
-use crate::backend::zookeeper::ZooKeeper;
-use crate::cache::error::{BuildError, require};
-
-#[derive(Clone)]
-pub(super) struct ZooKeeperSettings {
-    address: Option<String>,
-    deadline: Duration,
-}
-
-impl ZooKeeperSettings {
-    pub(super) fn new(deadline: Duration) -> Self {
-        Self { address: None, deadline }
-    }
-
-    pub(super) fn open(
-        &self,
-        is_fleet: bool,
-        lease: Duration,
-        namespace: &str,
-        version: &str,
-    ) -> Result<Option<Arc<dyn LockService>>, BuildError> {
-        let Some(address) = &self.address else { return Ok(None) };
-        require(is_fleet, "zookeeper", "holds only locks, and needs Redis or Memcached beside it")?;
-        require(!self.deadline.is_zero(), "zookeeper_deadline", "must be above zero")?;
-        match ZooKeeper::new(address, self.deadline, lease, namespace, version) {
-            Ok(zookeeper) => Ok(Some(Arc::new(zookeeper))),
-            Err(fault) => Err(BuildError::new("zookeeper", fault)),
-        }
-    }
-}
 
 /// # ZooKeeper
 impl CacheBuilder {
@@ -52,14 +20,14 @@ impl CacheBuilder {
     ///
     /// `build` rejects a malformed address, but not a server that is down. There is no TLS and no login.
     pub fn zookeeper(mut self, address: impl Into<String>) -> Self {
-        self.backend.zookeeper.address = Some(address.into());
+        self.backend.zookeeper = Some(address.into());
         self
     }
 
     /// How long a load waits for ZooKeeper's answer before it does without the lock. After a failure
     /// ZooKeeper is skipped, and probed every second. The default is 150 ms.
     pub fn zookeeper_deadline(mut self, deadline: Duration) -> Self {
-        self.backend.zookeeper.deadline = deadline;
+        self.backend.zookeeper_deadline = deadline;
         self
     }
 }

@@ -143,10 +143,12 @@ impl<W: Wrapper> Wrapper for Arc<W> {
     }
 }
 
-/// Such an argument, whose value needs a witness in the key.
+/// A `#[key]` argument.
 pub trait Whole<'a, T> {
-    /// That value.
-    fn whole(&self) -> Option<&'a T>;
+    /// The value that needs a witness in the key, if the argument is a [`Wrapper`].
+    fn whole(&self) -> Option<&'a T> {
+        None
+    }
 }
 
 impl<'a, W: Wrapper> Whole<'a, W::Inner> for &Part<'a, W> {
@@ -155,15 +157,7 @@ impl<'a, W: Wrapper> Whole<'a, W::Inner> for &Part<'a, W> {
     }
 }
 
-/// Any other argument.
-pub trait Opaque {
-    /// It has none.
-    fn whole(&self) -> Option<&'static ()> {
-        None
-    }
-}
-
-impl<T: ?Sized> Opaque for Part<'_, T> {}
+impl<'a, T: ?Sized> Whole<'a, ()> for Part<'a, T> {}
 
 /// A `#[key]` argument on its way to a load. It is `Clone` whatever it holds, so that the compiler
 /// complains once, of [`new`](Self::new).

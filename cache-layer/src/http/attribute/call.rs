@@ -9,16 +9,15 @@ use axum::body::Body;
 use axum::extract::{FromRequest, FromRequestParts};
 use axum::response::{IntoResponse, Response};
 use futures_util::FutureExt;
+use http::Request;
 use http::request::Parts;
-use http::{Request, StatusCode};
 
 use super::arguments::KeyPart;
 use super::inner_layer;
-use super::tagger::Tagger;
+use super::tagger::{Tagger, no_cache};
 use super::typed::Typed;
 use crate::core::Outcome;
 use crate::http::request::context::RouteContext;
-use crate::http::request::flags;
 use crate::http::request::nest::Nest;
 use crate::http::request::router::RouterId;
 use crate::http::request::session;
@@ -27,8 +26,6 @@ use crate::http::service::future::{ResponseFuture, State};
 use crate::http::service::serve::serve;
 use crate::values::key::Key;
 use crate::{Cache, Policy, ResponseBody};
-
-const NO_CACHE: &str = "this handler needs the cache: add `.layer(Extension(cache.clone()))` after the router's routes";
 
 /// A request, and the router's state to extract arguments with.
 #[derive(Debug)]
@@ -82,7 +79,7 @@ impl<S: Clone + Send + Sync + 'static> Call<S> {
 
     /// What fills the templates that name arguments.
     pub fn tagger(&mut self, policy: &Policy) -> Result<Tagger, Response> {
-        let mut tagger = Tagger::of(&mut self.head).ok_or_else(|| no_cache(&self.head))?;
+        let mut tagger = Tagger::of(&mut self.head)?;
         tagger.0.trust_query_if(|path| policy.spec().names_all(path));
         Ok(tagger)
     }
@@ -160,10 +157,4 @@ impl Vetting {
     pub fn add<T: KeyPart>(&mut self, argument: &T) {
         self.identified |= !self.key.add(&argument.key_part());
     }
-}
-
-#[cold]
-pub(super) fn no_cache(request: &Parts) -> Response {
-    tracing::error!(route = flags::route_name(request), "{NO_CACHE}");
-    (StatusCode::INTERNAL_SERVER_ERROR, NO_CACHE).into_response()
 }

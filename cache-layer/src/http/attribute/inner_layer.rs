@@ -13,7 +13,6 @@ use parking_lot::Mutex;
 use tower::util::BoxCloneSyncService;
 use tower::{Layer, Service, ServiceExt};
 
-use crate::cache::HandlerService;
 use crate::{Cache, CacheBuilder};
 
 type Answering = BoxFuture<'static, Result<Response, Infallible>>;
@@ -44,12 +43,12 @@ impl CacheBuilder {
             + Sync
             + 'static,
     {
-        let innermost = || HandlerService::new(tower::service_fn(call_handler));
-        let service = layer.layer(self.handler_service.take().unwrap_or_else(innermost));
+        let innermost = || BoxCloneSyncService::new(tower::service_fn(call_handler));
+        let service = layer.layer(self.responses.handler_service.take().unwrap_or_else(innermost));
         let service = tower::service_fn(move |request| {
             service.clone().oneshot(request).map(|result| result.map(IntoResponse::into_response))
         });
-        self.handler_service = Some(HandlerService::new(service));
+        self.responses.handler_service = Some(BoxCloneSyncService::new(service));
         self
     }
 }
@@ -75,7 +74,8 @@ where
     H: FnOnce(Request) -> F + Clone + Send + 'static,
     F: Future<Output = Result<Response, Infallible>> + Send + 'static,
 {
-    let layers = request.extensions().get::<Cache>().and_then(Cache::handler_service).cloned();
+    let cache = request.extensions().get::<Cache>();
+    let layers = cache.and_then(|cache| cache.responses().handler_service.clone());
     let Some(layers) = layers else { return handler(request).left_future() };
     let handler = move |request| handler.clone()(request).boxed();
     request.extensions_mut().insert(Handler(Arc::new(Mutex::new(handler))));

@@ -1,6 +1,7 @@
 //! Filling a handler's templates from its URL, its arguments and its result.
 
 use axum::response::{IntoResponse, Response};
+use http::StatusCode;
 use http::request::Parts;
 
 use super::typed::Typed;
@@ -10,14 +11,17 @@ use crate::policy::{Hole, Template};
 use crate::values::holes::Values;
 use crate::{Cache, Caching, Policy};
 
+const NO_CACHE: &str = "this handler needs the cache: add `.layer(Extension(cache.clone()))` after the router's routes";
+
 /// One request's part in that.
 #[derive(Clone, Debug)]
 pub struct Tagger(pub(super) Url);
 
 impl Tagger {
-    pub(super) fn of(head: &mut Parts) -> Option<Self> {
+    pub(super) fn of(head: &mut Parts) -> Result<Self, Response> {
         let path = flags::parameters(head);
-        Some(Self(Url::new(head.extensions.get::<Cache>()?, head, path)))
+        let cache = head.extensions.get::<Cache>().ok_or_else(|| no_cache(head))?;
+        Ok(Self(Url::new(cache, head, path)))
     }
 
     /// Whether the URL or `values` has what the template needs. If not, the `consequence` is logged.
@@ -57,4 +61,10 @@ impl Tagger {
         more.add_to(response.extensions_mut());
         Typed::new(response)
     }
+}
+
+#[cold]
+pub(super) fn no_cache(request: &Parts) -> Response {
+    tracing::error!(route = flags::route_name(request), "{NO_CACHE}");
+    (StatusCode::INTERNAL_SERVER_ERROR, NO_CACHE).into_response()
 }

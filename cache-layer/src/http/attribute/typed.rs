@@ -1,12 +1,12 @@
 //! The types that a handler was written with, kept in the signature that an attribute gives it, where
 //! a generator of API documents looks for them.
 
-use std::fmt;
 use std::marker::PhantomData;
 
 use axum::response::{IntoResponse, Response};
 
 /// A `T` that stands in for a `Written`.
+#[derive(Debug)]
 pub struct Typed<T, Written>(pub T, PhantomData<fn() -> Written>);
 
 impl<T, Written> Typed<T, Written> {
@@ -27,12 +27,6 @@ impl<Written> IntoResponse for Typed<Response, Written> {
     #[inline(always)]
     fn into_response(self) -> Response {
         self.0
-    }
-}
-
-impl<T: fmt::Debug, Written> fmt::Debug for Typed<T, Written> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.0.fmt(f)
     }
 }
 

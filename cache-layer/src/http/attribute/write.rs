@@ -1,6 +1,5 @@
 //! What `#[invalidates]` expands to calls of.
 
-use std::fmt;
 use std::pin::Pin;
 use std::task::{Context, Poll};
 
@@ -10,7 +9,6 @@ use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 use http::request::Parts;
 
-use super::call::no_cache;
 use super::tagger::Tagger;
 use super::typed::Typed;
 use crate::core::{PurgeSource, Tag};
@@ -22,13 +20,19 @@ use crate::{Invalidate, Purging};
 /// What a write handler needs for its purges. It is extracted first, so that a router without the
 /// cache refuses the write.
 #[derive(Clone, Debug)]
-pub struct Write(Tagger);
+pub struct Write {
+    tagger: Tagger,
+    hard: Vec<Template>,
+    soft: Vec<Template>,
+    values: Values,
+}
 
 impl<S: Sync> FromRequestParts<S> for Write {
     type Rejection = Response;
 
     async fn from_request_parts(head: &mut Parts, _: &S) -> Result<Self, Response> {
-        Tagger::of(head).map(Self).ok_or_else(|| no_cache(head))
+        let tagger = Tagger::of(head)?;
+        Ok(Self { tagger, hard: Vec::new(), soft: Vec::new(), values: Values::default() })
     }
 }
 
@@ -36,29 +40,17 @@ impl Write {
     /// Runs the handler to its end, and purges unless it refuses the request. `values` are those of
     /// its arguments, and it gives those of its result.
     pub fn run<F>(
-        self,
-        hard: Templates,
-        soft: Templates,
+        mut self,
+        hard: &[&str],
+        soft: &[&str],
         values: Values,
         handler: F,
     ) -> Writing<F> {
-        let (mut tagger, all) = (self.0, Vec::from_iter(parsed(hard).chain(parsed(soft))));
-        tagger.0.trust_query_if(|path| names_all(all.iter(), path));
-        let plan = Plan { tagger, hard, soft, values };
-        Writing { unstarted: Some((plan, handler)), started: None }
+        let (hard, soft) = (Template::of_attribute(hard), Template::of_attribute(soft));
+        self.tagger.0.trust_query_if(|path| names_all(hard.iter().chain(&soft), path));
+        Writing { unstarted: Some((Self { hard, soft, values, ..self }, handler)), started: None }
     }
-}
 
-/// What a write is to purge.
-#[derive(Clone)]
-struct Plan {
-    tagger: Tagger,
-    hard: Templates,
-    soft: Templates,
-    values: Values,
-}
-
-impl Plan {
     async fn complete(
         mut self,
         handler: impl Future<Output = (Response, Values)> + Send + 'static,
@@ -70,7 +62,7 @@ impl Plan {
             let status = response.status();
             // After a 5xx it may have committed.
             if status.is_client_error() {
-                (self.hard, self.soft) = (&[], &[]);
+                (self.hard, self.soft) = Default::default();
             }
             self.purge(Purging::take(response.extensions_mut()), created(status)).await;
             response
@@ -79,15 +71,15 @@ impl Plan {
     }
 
     fn purge(&self, returned: Purging, more: Option<Tag>) -> impl Future<Output = ()> + use<> {
-        let hard = self.tags(self.hard, returned.hard).and(more);
-        purge_both(hard, self.tags(self.soft, returned.soft).soft(), PurgeSource::Attribute)
+        let hard = self.tags(&self.hard, returned.hard).and(more);
+        purge_both(hard, self.tags(&self.soft, returned.soft).soft(), PurgeSource::Attribute)
     }
 
-    fn tags(&self, templates: Templates, mut names: Vec<String>) -> Invalidate {
+    fn tags(&self, templates: &[Template], mut names: Vec<String>) -> Invalidate {
         let Self { tagger, values, .. } = self;
-        for template in parsed(templates) {
-            tagger.can_fill(&template, values, "each parameter of the path is purged in its place");
-            let Some(filled) = tagger.fill(&template, values) else {
+        for template in templates {
+            tagger.can_fill(template, values, "each parameter of the path is purged in its place");
+            let Some(filled) = tagger.fill(template, values) else {
                 let template = template.text();
                 tracing::warn!(template, "a write names too many tags, so it purges everything");
                 return tagger.0.cache.invalidate_all();
@@ -98,20 +90,14 @@ impl Plan {
     }
 }
 
-type Templates = &'static [&'static str];
-
-/// They were checked when the handler was compiled.
-fn parsed(templates: Templates) -> impl Iterator<Item = Template> {
-    templates.iter().flat_map(|text| Template::parse(text))
-}
-
 /// The future of a write handler.
 ///
 /// It asks for `Send + 'static` only where it is used as a future, which is where the handler is
 /// routed. A generic handler may be unable to prove either where it is defined.
 #[must_use = "futures do nothing unless polled"]
+#[allow(missing_debug_implementations)]
 pub struct Writing<F> {
-    unstarted: Option<(Plan, F)>,
+    unstarted: Option<(Write, F)>,
     started: Option<BoxFuture<'static, Response>>,
 }
 
@@ -125,16 +111,10 @@ where
     type Output = Typed<Response, Written>;
 
     fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
-        if let Some((plan, handler)) = self.unstarted.take() {
+        if let Some((write, handler)) = self.unstarted.take() {
             let handler = handler.map(|(response, values)| (response.0, values));
-            self.started = Some(Box::pin(plan.complete(handler)));
+            self.started = Some(Box::pin(write.complete(handler)));
         }
         self.started.as_mut().map_or(Poll::Pending, |write| write.as_mut().poll(cx)).map(Typed::new)
-    }
-}
-
-impl<F> fmt::Debug for Writing<F> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Writing").finish_non_exhaustive()
     }
 }
