@@ -6,7 +6,10 @@ pub const TABLES: [&str; 5] = ["a", "b", "c", "p", "p1"];
 const NUMBERS: [&str; 6] = ["id", "id", "k", "k", "x", "y"];
 
 /// A deep random query is often empty, and so hides a fault. Each of these leans on one rule.
-pub const SHARP: [&str; 12] = [
+pub const SHARP: [&str; 15] = [
+    "SELECT id FROM (SELECT id FROM c WHERE id <> $1 ORDER BY y, id LIMIT 3) s",
+    "SELECT count(*) FROM (SELECT DISTINCT y FROM a WHERE id <> $1) s",
+    "SELECT id, r FROM (SELECT id, rank() OVER (ORDER BY x) r FROM a WHERE id <> $1) s",
     "SELECT a.x, b.x FROM a LEFT JOIN b ON a.k = $1 AND b.k = a.id",
     "SELECT x FROM b WHERE k = $1 OR id = 2",
     "SELECT x FROM a WHERE NOT k = $1",
@@ -94,7 +97,7 @@ impl Queries {
         let (all, order) = ("id, k, x, y, name", "id, k, x, y, name COLLATE \"C\"");
         // Which spelling of a name stands for its equals would depend on the plan.
         let plain = "id, k, x, y, NULL::text COLLATE any_case AS name";
-        match self.rng.u8(..9) {
+        match self.rng.u8(..10) {
             0 => {
                 format!("(SELECT * FROM {one} s ORDER BY {}, {order} LIMIT 4)", self.pick(&NUMBERS))
             }
@@ -109,7 +112,7 @@ impl Queries {
             ),
             5 => format!(
                 "(SELECT {plain} FROM {one} s {} SELECT {plain} FROM {other})",
-                self.pick(&["UNION", "EXCEPT"])
+                self.pick(&["UNION", "EXCEPT", "INTERSECT ALL"])
             ),
             6 => format!(
                 "(WITH w AS (SELECT * FROM {one} s) SELECT w.* FROM w JOIN w u ON u.id = w.k)"
@@ -117,6 +120,9 @@ impl Queries {
             7 => format!(
                 "(WITH RECURSIVE r AS (SELECT *, 0 n FROM {other} WHERE x < 4 UNION ALL \
                  SELECT s.*, n + 1 FROM r JOIN {other} s ON s.k = r.id WHERE n < 2) SELECT {all} FROM r)"
+            ),
+            8 => format!(
+                "(SELECT DISTINCT id, k, x, y, NULL::text COLLATE any_case AS name FROM {one} s)"
             ),
             _ => format!("(SELECT * FROM {one} s WHERE {})", self.condition(&["s".into()], 0)),
         }

@@ -20,7 +20,12 @@ pub fn insert(rng: &mut Rng, table: &str, id: u8) -> String {
 pub fn row(rng: &mut Rng) -> String {
     let (table, id) = (TABLES[rng.usize(..TABLES.len())], rng.u8(1..10));
     let column = ["id", "k", "k", "x", "y", "name"][rng.usize(..6)];
-    match rng.u8(..12) {
+    match rng.u8(..14) {
+        12 => format!("{} ON CONFLICT (id) DO UPDATE SET k = excluded.k", insert(rng, table, id)),
+        13 => format!(
+            "WITH gone AS (DELETE FROM {table} WHERE id = {id} RETURNING *) \
+             UPDATE c SET x = gone.y FROM gone WHERE c.id = gone.k"
+        ),
         0..3 => insert(rng, table, id),
         3 => format!("DELETE FROM {table} WHERE id = {id}"),
         4 => format!("UPDATE {table} SET {column} = {} WHERE k = {id}", value(rng, column)),
