@@ -9,6 +9,21 @@ use super::{Entry, Families, Lifetimes, MAX_INHERITED_TAGS, Millis, SECOND, Tag}
 /// How long what was built without a value may be served stale while it is built again.
 const DEGRADED_WINDOW: Millis = 5 * SECOND;
 
+/// A time, and where this node's purge log and the fleet's stood then.
+#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Moment {
+    pub(crate) purge_log: u64,
+    pub(crate) at: Millis,
+    /// Its epoch and its number.
+    pub(crate) fleet_log: (u64, u64),
+}
+
+impl Moment {
+    pub(crate) fn or_earlier(self, other: Option<Self>) -> Self {
+        self.min(other.unwrap_or(self))
+    }
+}
+
 #[derive(Clone, Default)]
 #[cfg_attr(not(all(feature = "sqlx", unix)), allow(dead_code))]
 pub(crate) struct Dependencies {
@@ -21,6 +36,14 @@ pub(crate) struct Dependencies {
     pub(crate) ttl: Option<Millis>,
     /// The result is not to be stored.
     pub(crate) declined: bool,
+    /// Nor is it to be shared with those who wait for it.
+    pub(crate) is_private: bool,
+    /// Its key names a user.
+    pub(crate) is_per_user: bool,
+    /// Known only while queries are tracked.
+    pub(crate) began: Option<Moment>,
+    /// Set if it holds what was read before it began. Purges count from here.
+    pub(crate) since: Option<Moment>,
     /// It read an entry that a soft purge had outdated.
     pub(crate) is_outdated: bool,
     /// Its policy takes nothing from the values that it reads.
@@ -62,11 +85,18 @@ impl Dependencies {
     /// Takes on what a part of the load has read.
     pub(crate) fn inherit(&mut self, part: &Self) {
         self.is_outdated |= part.is_outdated;
+        if part.is_private {
+            self.keep_private();
+        }
         if !self.is_opted_out {
             self.tag(part.tags.iter().copied());
             part.expires_at.into_iter().for_each(|moment| self.expire_at(moment));
             self.declined |= part.declined;
         }
+    }
+
+    pub(crate) fn keep_private(&mut self) {
+        (self.declined, self.is_private) = (true, true);
     }
 
     pub(crate) fn with_tags(&self, own: &[Tag]) -> Vec<Tag> {

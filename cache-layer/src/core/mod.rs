@@ -19,7 +19,7 @@ mod time;
 pub(crate) use budget::{Budget, Reservation};
 #[cfg(all(feature = "sqlx", unix))]
 pub(crate) use dependencies::Audit;
-pub(crate) use dependencies::Dependencies;
+pub(crate) use dependencies::{Dependencies, Moment};
 pub(crate) use entry::{Content, Entry, RefreshAhead, Value, VaryNames};
 pub(crate) use failure::{Failure, Shed};
 pub(crate) use family::{Families, Family, fits};

@@ -8,6 +8,7 @@ use futures_util::future::BoxFuture;
 use tokio::task::LocalKey;
 
 use crate::core::KeyBuf;
+use crate::guard::{Limit, Outside};
 
 type Task = BoxFuture<'static, ()>;
 
@@ -27,6 +28,14 @@ impl TaskLocals {
         self.0.push(Arc::new(move || {
             let value = key.try_with(T::clone).ok()?;
             Some(Arc::new(move |task| Box::pin(key.scope(value.clone(), task))))
+        }));
+    }
+
+    /// For the request or the job that begins a load of the cache with this limit.
+    pub(super) fn add_outside(&mut self, cache: Arc<Limit>) {
+        self.0.push(Arc::new(move || {
+            let work = cache.running.carry()?;
+            Some(Arc::new(move |task| Box::pin(Outside::carried(work.clone(), task))))
         }));
     }
 

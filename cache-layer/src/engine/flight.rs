@@ -70,13 +70,15 @@ pub(crate) struct LoadedEntry {
     pub(crate) variant: Option<Variant>,
     pub(crate) outcome: Outcome,
     pub(crate) stored: bool,
+    /// It is only for the caller who began the load.
+    pub(super) is_private: bool,
     /// The entry has seen every purge up to this position of the purge log.
     pub(super) since: u64,
 }
 
 impl LoadedEntry {
     pub(super) fn new(entry: Arc<Entry>, outcome: Outcome, since: u64) -> Self {
-        Self { stored: !entry.is_purged(), entry, variant: None, outcome, since }
+        Self { stored: !entry.is_purged(), is_private: false, entry, variant: None, outcome, since }
     }
 }
 

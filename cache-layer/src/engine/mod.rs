@@ -112,7 +112,7 @@ impl Engine {
         if backend.as_ref().is_some_and(|(_, terms)| terms.budget.is_some()) {
             limit.set_share(0);
         }
-        settings.task_locals.add(&crate::guard::OUTSIDE);
+        settings.task_locals.add_outside(limit.clone());
         settings.task_locals.add(&purge::BEHIND);
         let fleet = backend.map(|(remote, terms)| {
             Arc::new(Fleet::new(remote, terms, clock, purge_log.clone(), mix(settings.seed)))

@@ -11,7 +11,7 @@ use std::sync::atomic::{AtomicU64, AtomicUsize};
 
 use super::Engine;
 use crate::backend::{Fleet, Health, Position};
-use crate::core::{Purge, PurgeSource, Tag};
+use crate::core::{Moment, Purge, PurgeSource, Tag};
 use crate::purge::{Filter, FollowerState, Owner};
 
 tokio::task_local! {
@@ -75,6 +75,16 @@ impl Engine {
             && self.catch_up().await
             && self.fleet.as_ref().is_none_or(|fleet| fleet.is_settled())
             && filter.refuses(id)
+    }
+
+    pub(crate) fn moment(&self) -> Moment {
+        let Position { epoch, number } =
+            self.fleet.as_ref().map(|it| it.position()).unwrap_or_default();
+        Moment {
+            purge_log: self.purge_log.head(),
+            at: self.clock.now(),
+            fleet_log: (epoch, number),
+        }
     }
 
     /// The fleet, if it has other nodes.

@@ -140,6 +140,9 @@ impl Engine {
         let (mut tags, mut life, now) = (tags.to_vec(), life, self.clock.now());
         done.dependencies().clone().apply(&mut tags, &mut life, now);
         self.dependent(rules).inspect(|dependent| dependent.inherit_parts(&tags, life, now));
+        if done.dependencies().is_private {
+            ActiveCall::note_private();
+        }
         if done.dependencies().is_outdated {
             ActiveCall::note_outdated();
         }

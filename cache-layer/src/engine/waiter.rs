@@ -225,11 +225,17 @@ impl<'e> Waiter<'e> {
         if !is_starter && loaded.outcome == Outcome::Loaded {
             loaded.outcome = Outcome::Coalesced;
         }
-        if self.engine.purge_log.purged_between(&loaded.entry.tags, loaded.since, self.came) {
+        // Its starter would bring the same earlier reads to another load.
+        if loaded.outcome != Outcome::Loaded
+            && self.engine.purge_log.purged_between(&loaded.entry.tags, loaded.since, self.came)
+        {
             return Event::Retry;
         }
-        if loaded.entry.life.exclusive && loaded.outcome != Outcome::Loaded {
+        if (loaded.entry.life.exclusive || loaded.is_private) && loaded.outcome != Outcome::Loaded {
             return self.retry_knowing(Outcome::NoLifetime);
+        }
+        if loaded.is_private {
+            ActiveCall::note_private();
         }
         self.engine.note_if_outdated(&loaded.entry);
         Event::Entry(loaded)

@@ -3,6 +3,7 @@
 //! Such a call is idle while it waits, so the load that it waits for may borrow its permit, and a full
 //! limit cannot deadlock. One borrows at a time: the origin sees no more calls than there are permits.
 
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, OnceLock, Weak};
 
 use futures_util::FutureExt;
@@ -11,6 +12,7 @@ use parking_lot::{Mutex, MutexGuard};
 use tokio::sync::{Notify, SetOnce};
 
 use super::limit::Limit;
+use super::outside::Read;
 use super::running::HasDependencies;
 use crate::core::{Dependencies, Key};
 
@@ -101,6 +103,38 @@ impl ActiveCall {
             *permit = None;
         }
         let _ = call.ceded.set(());
+        // What it has read so far, it read in middleware between the two layers.
+        if let Some(request) = call.cache.running.request() {
+            let read = call.dependencies().clone();
+            let Some(since) = read.began.map(|began| began.or_earlier(read.since)) else { return };
+            let read: Read = Arc::new(move |load, _| load.inherit(&read));
+            request.earlier.lock().add(since, [read]);
+        }
+    }
+
+    /// Says that the current load makes a response, which may hold whatever its request has read.
+    /// Returns where the purge log stood before that.
+    pub(crate) fn respond(is_per_user: bool, is_for_all: bool) -> Option<u64> {
+        let load = Self::current_load().filter(|load| load.cache.running.is_kept())?;
+        let mut dependencies = load.dependencies();
+        dependencies.is_per_user = is_per_user;
+        load.cache.running.hand_over(&mut dependencies, is_for_all);
+        dependencies.since.map(|since| since.purge_log)
+    }
+
+    /// Whether the current load may yet turn out to be for its own caller alone.
+    pub(crate) fn may_be_private() -> bool {
+        Self::current_load().is_some_and(|load| {
+            let dependencies = load.dependencies();
+            dependencies.is_private
+                || !dependencies.is_per_user && load.cache.running.sessions_vary.load(Relaxed)
+        })
+    }
+
+    /// Says that the current call, if any, was given a result that nobody else may have.
+    #[cold]
+    pub(crate) fn note_private() {
+        Self::current_load().inspect(|load| load.dependencies().keep_private());
     }
 
     /// Says that the current call, if any, was given an entry that a soft purge has outdated.

@@ -27,6 +27,10 @@ impl Follower {
     ///
     /// It is [`Cache::read_your_writes`](crate::Cache::read_your_writes) with the cookie, so it covers
     /// the application's own purges, and the cache's other followers, too.
+    ///
+    /// Where queries are tracked, it also makes a response depend on what middleware and extractors
+    /// read for its request. So put it outside those, with no layer between that moves the request to
+    /// another task, as tower's `Buffer` does.
     pub fn layer(&self) -> ReadYourWritesLayer {
         ReadYourWritesLayer::new(self.0.engine.clone(), self.0.modes.clone())
             .cookie("cache-position")

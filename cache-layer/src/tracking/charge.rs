@@ -7,68 +7,81 @@ use super::reads::Read;
 use super::reason::Reason;
 use super::tags::{ANY_WRITE, BOUNDED, Rows, lagging};
 use super::tracker::Tracker;
-use crate::core::millis;
-use crate::guard::RunningLoad;
+use crate::core::{Dependencies, Tag, millis};
 use crate::postgres::Purges;
 
 pub(super) struct Charges<'a> {
-    tracker: &'a Tracker,
-    load: &'a RunningLoad,
-    route: Option<Arc<str>>,
-    /// The statement is known to be this load's.
-    is_own: bool,
+    pub(super) tracker: &'a Tracker,
+    pub(super) load: &'a mut Dependencies,
+    /// The statement is known to be this load's, or its request's.
+    pub(super) is_own: bool,
 }
 
-impl<'a> Charges<'a> {
-    pub(super) fn new(tracker: &'a Tracker, load: &'a RunningLoad, is_own: bool) -> Self {
-        Self { tracker, load, route: load.dependencies().route.clone(), is_own }
-    }
-
-    pub(super) fn decline(&self, reason: Reason) {
+impl Charges<'_> {
+    pub(super) fn decline(&mut self, reason: Reason) {
         if self.tracker.mapping.is_none() {
-            let mut dependencies = self.load.dependencies();
-            dependencies.declined = true;
+            self.load.declined = true;
             // For a client that writes, and then joins this load.
-            dependencies.tag([ANY_WRITE, Purges::EVERYTHING]);
-            drop(dependencies);
-            self.note(if self.is_own { reason } else { Reason::NoOwner });
+            self.load.tag([ANY_WRITE, Purges::EVERYTHING]);
+            self.note(if self.is_own { reason } else { Reason::NoOwner }, "");
         }
     }
 
-    pub(super) fn add(&self, analysis: &Analysis, reads: &[Read]) {
+    /// For a result that may depend on `setting`, which the load's key does not cover.
+    pub(super) fn keep_private(&mut self, setting: &str) {
+        self.load.keep_private();
+        if !self.is_own {
+            self.note(Reason::NoOwner, "");
+        } else if self.note(Reason::Session, setting) {
+            tracing::warn!(
+                route = self.load.route.as_deref(),
+                "{}",
+                Reason::Session.explain(setting)
+            );
+        }
+    }
+
+    /// Steps that the `written` tags would purge at once are left to the bound.
+    pub(super) fn add(&mut self, analysis: &Analysis, reads: &[Read], written: &[Tag]) {
         let Tracker { ledger, mapping, schema, following, .. } = self.tracker;
+        let route = self.load.route.clone();
         if self.is_own {
             self.name_tables(analysis);
         }
         if let Some(mapping) = mapping {
-            if let Some(route) = self.route.as_ref().filter(|_| self.is_own) {
-                self.load.dependencies().audits.extend(mapping.audit(analysis, route, ledger));
+            if let Some(route) = route.as_ref().filter(|_| self.is_own) {
+                self.load.audits.extend(mapping.audit(analysis, route, ledger));
             }
             return;
         }
-        let mut dependencies = self.load.dependencies();
-        let (lags, is_trusted) = (dependencies.lags, schema.is_trusted());
+        let (lags, mut is_bounded) = (self.load.lags, analysis.tags.contains(&BOUNDED));
         let tag = |&tag| if lags && tag == ANY_WRITE { lagging(tag) } else { tag };
-        dependencies.tag(analysis.tags.iter().map(tag).chain((!is_trusted).then_some(BOUNDED)));
-        if !is_trusted || analysis.tags.contains(&BOUNDED) {
-            // That tag is not purged while the slot changes hands.
-            dependencies.expire_at(following.engine.clock.now() + millis(following.max_staleness));
-        }
+        self.load.tag(analysis.tags.iter().map(tag));
         for (step, read) in analysis.steps.iter().zip(reads) {
-            dependencies.tag(read.tags(step, lags));
+            if Read::is_undone_by(step, written) {
+                is_bounded = true;
+                self.note(Reason::Rewritten, &step.table.label);
+            } else {
+                self.load.tag(read.tags(step, lags));
+            }
         }
-        let replaced = std::mem::take(&mut dependencies.replaces).upgrade();
-        drop(dependencies);
+        if !schema.is_trusted() {
+            is_bounded = true;
+            self.note(Reason::SchemaUnknown, "");
+        }
+        if is_bounded {
+            self.load.tag([BOUNDED]);
+            // That tag is not purged while the slot changes hands.
+            self.load.expire_at(following.engine.clock.now() + millis(following.max_staleness));
+        }
 
-        if !is_trusted {
-            self.note(Reason::SchemaUnknown);
-        }
-        let Some(route) = &self.route else { return };
+        let Some(route) = &route else { return };
         if self.is_own {
             ledger.record(route, analysis, reads);
         } else {
-            self.note(Reason::NoOwner);
+            self.note(Reason::NoOwner, "");
         }
+        let replaced = std::mem::take(&mut self.load.replaces).upgrade();
         if let Some(entry) = replaced.filter(|entry| entry.is_purged() || entry.is_due())
             && let Some(cause) = following.engine.purge_log.last_purged(&entry.tags)
         {
@@ -77,9 +90,8 @@ impl<'a> Charges<'a> {
     }
 
     /// For a load that looks into a mismatch.
-    fn name_tables(&self, analysis: &Analysis) {
-        let mut dependencies = self.load.dependencies();
-        let Some(named) = &mut dependencies.tables else { return };
+    fn name_tables(&mut self, analysis: &Analysis) {
+        let Some(named) = &mut self.load.tables else { return };
         for table in analysis.tables.iter().filter(|table| !table.is_view) {
             if named.iter().all(|(name, _)| **name != table.label) {
                 let (rows, log) = (Rows::of(table.oid), &self.tracker.following.engine.purge_log);
@@ -91,7 +103,21 @@ impl<'a> Charges<'a> {
         }
     }
 
-    fn note(&self, reason: Reason) {
-        self.route.as_ref().inspect(|route| self.tracker.ledger.note(route, reason));
+    fn note(&self, reason: Reason, name: &str) -> bool {
+        self.load.route.as_ref().is_some_and(|route| self.tracker.ledger.note(route, reason, name))
     }
+}
+
+/// A charge that is made later, to whichever load its request begins.
+pub(super) fn deferred(
+    tracker: &Arc<Tracker>,
+    is_own: bool,
+    charge: impl Fn(&mut Charges<'_>, &[Tag]) + Send + Sync + 'static,
+) -> crate::guard::Read {
+    let tracker = Arc::downgrade(tracker);
+    Arc::new(move |load, written| {
+        if let Some(tracker) = tracker.upgrade() {
+            charge(&mut Charges { tracker: &tracker, load, is_own }, written);
+        }
+    })
 }

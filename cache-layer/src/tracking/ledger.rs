@@ -46,8 +46,9 @@ impl Ledger {
         kept.clone().downcast().unwrap_or_default()
     }
 
-    pub(super) fn note(&self, route: &Arc<str>, reason: Reason) {
-        self.0.lock().entry(route.clone()).or_default().notes.insert((reason, String::new()));
+    /// Returns whether that is news.
+    pub(super) fn note(&self, route: &Arc<str>, reason: Reason, name: &str) -> bool {
+        self.0.lock().entry(route.clone()).or_default().notes.insert((reason, name.into()))
     }
 
     pub(super) fn record(&self, route: &Arc<str>, analysis: &Analysis, reads: &[Read]) {

@@ -2,7 +2,7 @@
 
 use std::sync::{Arc, Weak};
 
-use crate::guard::{ActiveCall, Limit, OUTSIDE, Outside, Running, RunningLoad};
+use crate::guard::{ActiveCall, Limit, Mark, Outside, Running, RunningLoad, Work, WorkKind};
 
 pub(super) type Loads = Vec<Arc<RunningLoad>>;
 
@@ -21,10 +21,13 @@ pub(super) type Loads = Vec<Arc<RunningLoad>>;
 /// # }
 /// ```
 pub fn outside_loads<F: Future>(future: F) -> impl Future<Output = F::Output> {
-    OUTSIDE.scope(Outside::default(), future)
+    Outside::new(Some(Mark { kind: WorkKind::Job, strays_from: 0 }), future)
 }
 
 /// Who took a connection from the pool.
+///
+/// A spawned task is unknown, even where it is known which load spawned it. It may go on to query for
+/// other loads, as the task of a data loader does.
 #[derive(Default)]
 pub(super) enum Owner {
     #[default]
@@ -35,7 +38,7 @@ pub(super) enum Owner {
         since: u64,
     },
     Outside {
-        work: Weak<()>,
+        work: Weak<Work>,
         since: u64,
     },
 }
@@ -47,9 +50,18 @@ impl Owner {
         let owner = match ActiveCall::current_load() {
             Some(load) if !load.is_in(cache) => None,
             Some(load) => load.number.get().map(|&number| Self::Load { number, since }),
-            None => Outside::current().map(|it| Self::Outside { work: Arc::downgrade(&it), since }),
+            None => Work::current().map(|it| Self::Outside { work: Arc::downgrade(&it), since }),
         };
         owner.unwrap_or_default()
+    }
+
+    pub(super) fn work(&self) -> Option<Arc<Work>> {
+        if let Self::Outside { work, .. } = self { work.upgrade() } else { None }
+    }
+
+    /// Whether a request or a job took the connection while this load was already running.
+    pub(super) fn came_after(&self, load: &RunningLoad) -> bool {
+        matches!(self, Self::Outside { since, .. } if load.number < *since)
     }
 
     /// The owner, and the loads that it may have handed the connection to. `Err` has all that are
@@ -63,7 +75,7 @@ impl Owner {
                 Ok(inner.chain([owner]).cloned().collect())
             }
             Self::Outside { work, since } if work.strong_count() > 0 => {
-                let is_work = |it: &Arc<()>| std::ptr::eq(Arc::as_ptr(it), work.as_ptr());
+                let is_work = |it: &Arc<Work>| std::ptr::eq(Arc::as_ptr(it), work.as_ptr());
                 // A layer that moves the request to another task hides who began its load.
                 let is_begun = |load: &&Arc<RunningLoad>| {
                     load.begun_by.as_ref().map_or(load.number >= *since, is_work)

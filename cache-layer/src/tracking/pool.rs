@@ -1,17 +1,16 @@
 //! Making a plain `PgPool` whose connections lead through the relay.
 
-use std::fmt;
-use std::panic::AssertUnwindSafe;
-use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
-
-use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 use sqlx::pool::PoolConnectionMetadata;
 use sqlx::postgres::{PgConnectOptions, PgPoolOptions, PgSslMode};
-use sqlx::{ConnectOptions, Error, Executor, PgConnection, PgPool, Row};
+use sqlx::{ConnectOptions, Connection, Error, Executor, PgConnection, PgPool, Row};
+use std::fmt;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 
-use super::owner::Owner;
+use super::charge::deferred;
+use super::hooks::Hooks;
+use super::reason::Reason;
 use super::relay::{Relay, Shared};
 use super::tracker::Tracker;
 use crate::Follower;
@@ -19,6 +18,7 @@ use crate::core::{Purge, PurgeSource, Tag};
 use crate::postgres::{Address, Client, Following};
 
 const DATABASE: &str = include_str!("sql/database.sql");
+const SETTINGS: &str = "SELECT current_setting(unnest($1::text[]), true)";
 
 type Hook = dyn for<'c> Fn(&'c mut PgConnection, PoolConnectionMetadata) -> BoxFuture<'c, sqlx::Result<bool>>
     + Send
@@ -46,21 +46,29 @@ impl Follower {
     /// [replica](crate::FollowerBuilder::replica) that the follower knows of. To change the password
     /// later, give `set_connect_options` a changed copy of the pool's own `connect_options()`.
     ///
-    /// `options` keeps its `after_connect` and `after_release`. **Give a `before_acquire` hook to
-    /// [`PoolBuilder::before_acquire`]**, since sqlx has room for one and tracking needs that. Each
-    /// connection is pinged as it is acquired, whatever `test_before_acquire` says.
+    /// The hooks in `options` all run. For a `before_acquire` that goes by a connection's age or idle
+    /// time, use [`PoolBuilder::before_acquire`]. A connection that has been idle is pinged as it is
+    /// acquired, whatever `test_before_acquire` says.
+    ///
+    /// The settings that the first connection has after `after_connect` count as the usual ones. A
+    /// load that may depend on any others is neither shared nor stored, unless it set them itself or
+    /// is keyed by the user whose request did. So make a new pool after changing a default on the
+    /// server, such as a role's `search_path`.
     ///
     /// # Errors
     ///
-    /// Awaiting it fails as `connect_with` does, if the database is not the followed one, or if
-    /// `options` has a `before_acquire` hook that is seen to send a statement.
+    /// Awaiting it fails as `connect_with` does, or if the database is not the followed one.
     pub fn pool(&self, options: PgPoolOptions, connect: PgConnectOptions) -> PoolBuilder {
         PoolBuilder { follower: self.clone(), options, connect, before_acquire: None }
     }
 }
 
 impl PoolBuilder {
-    /// The same as sqlx's `PoolOptions::before_acquire`.
+    /// The same as sqlx's `PoolOptions::before_acquire`, and it runs after that one.
+    ///
+    /// Only this one is told the connection's own `age` and `idle_for`. sqlx has room for one hook,
+    /// which tracking needs, so the one in the options is called by a pool that has just been given
+    /// the connection.
     pub fn before_acquire<F>(mut self, hook: F) -> Self
     where
         F: for<'c> Fn(
@@ -81,15 +89,23 @@ impl PoolBuilder {
             Some(tracker) => tracker,
             None => Tracker::start(follower.following()).await.map_err(Error::config)?,
         };
+        if tracker.following.tracks {
+            let too_many = deferred(&tracker, true, |load, _| load.decline(Reason::EarlierUnseen));
+            tracker.running().follow_requests(too_many);
+        }
         let relay = Arc::new(Relay::start(tracker, address(&connect)?, connect.get_port())?);
         let connect = connect.socket(relay.folder()).ssl_mode(PgSslMode::Disable);
-        let options = options.test_before_acquire(false);
-        check(&relay, options.clone(), connect.clone()).await?;
+        let (options, shared) = (options.test_before_acquire(false), relay.shared.clone());
+        let hooks = Arc::new(Hooks::new(options.clone(), connect.clone()));
         let options = options.before_acquire(move |connection, metadata| {
-            let (relay, hook) = (relay.clone(), before_acquire.clone());
+            let (relay, hooks, hook) = (relay.clone(), hooks.clone(), before_acquire.clone());
             Box::pin(async move {
-                let owner = Owner::current(&relay.shared.tracker.following.engine.limit);
-                if !relay.shared.leases.announce(owner, connection).await? {
+                let Shared { leases, tracker, .. } = &*relay.shared;
+                let announced = leases.announce(&tracker.following.engine, connection);
+                if !hooks.run(connection).await? {
+                    return Ok(false);
+                }
+                if !announced.was_heard() {
                     give_up(&relay.shared);
                 }
                 match hook {
@@ -98,7 +114,15 @@ impl PoolBuilder {
                 }
             })
         });
-        options.connect_with(connect).await
+        let pool = options.connect_with(connect).await?;
+        // Where it can, without the hooks that may set a session for one caller.
+        let mut connection = match pool.try_acquire() {
+            Some(connection) => connection,
+            None => pool.acquire().await?,
+        };
+        check(&shared, &mut connection).await?;
+        connection.return_to_pool().await;
+        Ok(pool)
     }
 }
 
@@ -117,27 +141,21 @@ fn address(connect: &PgConnectOptions) -> sqlx::Result<Address> {
     Address::parse(query.finish().as_str()).map_err(Error::config)
 }
 
-/// Tries the options on a pool of one connection, for what would otherwise go wrong in silence.
-async fn check(
-    relay: &Relay,
-    options: PgPoolOptions,
-    connect: PgConnectOptions,
-) -> sqlx::Result<()> {
+/// Looks for what would otherwise go wrong in silence, and notes the usual settings.
+async fn check(shared: &Shared, connection: &mut PgConnection) -> sqlx::Result<()> {
     let refuse = |fault: &str| Err(Error::Configuration(fault.into()));
-    let options = (options.min_connections(0).max_connections(1))
-        .after_connect(|_, _| Box::pin(async { Ok(()) }))
-        .after_release(|_, _| Box::pin(async { Ok(true) }));
-    let trial = options.connect_with(connect).await?;
-    let acquired = AssertUnwindSafe(trial.acquire()).catch_unwind().await;
-    let Some(connection) = acquired.ok().filter(|_| relay.shared.statements.load(Relaxed) == 0)
-    else {
-        return refuse("give the `before_acquire` hook to `follower.pool(..).before_acquire(..)`");
-    };
-    let row = connection?.fetch_one(DATABASE).await?;
+    let Shared { tracker, settings, .. } = shared;
+    tracker.schema.catalog().settings.iter().for_each(|(name, _)| _ = settings.watch(name));
+    // In a transaction, since a pooler may keep an unnamed statement no longer.
+    let mut transaction = connection.begin().await?;
+    let usual = sqlx::query_scalar(SETTINGS).bind(settings.names()).persistent(false);
+    settings.set_usual(&usual.fetch_all(&mut *transaction).await?);
+    let row = transaction.fetch_one(DATABASE).await?;
     let (database, is_standby) = (row.try_get::<&str, _>(0)?, row.try_get::<bool, _>(1)?);
-    trial.close().await;
+    transaction.rollback().await?;
+    shared.is_open.store(true, Relaxed);
 
-    let Following { primary, has_replicas, .. } = &relay.shared.tracker.following;
+    let Following { primary, has_replicas, .. } = &tracker.following;
     let followed = Client::new(primary).row(DATABASE, &[]).await.map_err(Error::config)?;
     if followed.text("database") != database {
         return refuse("the pool leads to another database than the one that is followed");

@@ -79,6 +79,12 @@ impl Read {
         self.found = Some(found);
     }
 
+    /// Whether a write with these [tags](super::analysis::Analysis::written) can purge such a step.
+    pub(super) fn is_undone_by(step: &Step, written: &[Tag]) -> bool {
+        let all = Self { rows: Err(Reason::NoEquality), found: None };
+        !written.is_empty() && all.tags(step, false).iter().any(|tag| written.contains(tag))
+    }
+
     /// A load that `lags` takes the tags that are purged softly.
     pub(super) fn tags(&self, step: &Step, lags: bool) -> Vec<Tag> {
         let all = [Rows::of(step.table.oid)];
@@ -135,8 +141,6 @@ fn values(
 
 fn probe(step: &Step, key: &Key, values: &BTreeSet<String>) -> Probe {
     let columns = Vec::from_iter(step.probed.iter().map(|column| escape_identifier(&column.name)));
-    let quote =
-        |value: &String| format!("\"{}\"", value.replace('\\', "\\\\").replace('"', "\\\""));
     Probe {
         sql: format!(
             "SELECT {} FROM {} WHERE {} OPERATOR(pg_catalog.=) ANY ($1) LIMIT {}",
@@ -146,6 +150,13 @@ fn probe(step: &Step, key: &Key, values: &BTreeSet<String>) -> Probe {
             MOST_VALUES + 1,
         ),
         array_type: key.kind.array_type(),
-        array: format!("{{{}}}", Vec::from_iter(values.iter().map(quote)).join(",")),
+        array: array(values),
     }
+}
+
+/// The text of an array.
+pub(super) fn array<'a>(values: impl IntoIterator<Item = &'a String>) -> String {
+    let quote =
+        |value: &String| format!("\"{}\"", value.replace('\\', "\\\\").replace('"', "\\\""));
+    format!("{{{}}}", Vec::from_iter(values.into_iter().map(quote)).join(","))
 }

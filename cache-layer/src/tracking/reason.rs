@@ -21,7 +21,10 @@ pub(super) enum Reason {
     NotATable,
     MayReadUnlogged,
     SchemaUnknown,
+    Rewritten,
     // Not stored.
+    Session,
+    EarlierUnseen,
     Writes,
     MayWrite,
     NotAnalysed,
@@ -32,7 +35,7 @@ pub(super) enum Reason {
 }
 
 impl Reason {
-    /// `name` is that of the table or the function.
+    /// `name` is that of the table, the function or the setting.
     pub(super) fn explain(self, name: &str) -> String {
         const BOUND: &str = "so its entries last no longer than `max_staleness`";
         match self {
@@ -44,7 +47,9 @@ impl Reason {
             Self::RowSecurity => "Row security may hide rows from a probe.".into(),
             Self::WideJoin => "It is joined to a table of which any row may matter.".into(),
             Self::TooManyValues => "A condition or a probe named too many rows.".into(),
-            Self::ProbeFailed => "A probe failed, as when the role may read only a view.".into(),
+            Self::ProbeFailed => "A probe failed, as when the role may read only a view, or was left \
+                 out in the middleware of an unsafe method."
+                .into(),
             Self::Function => format!(
                 "It calls {name}(), which could read any table. If it reads none, name it in \
                  `pure_function`."
@@ -63,6 +68,18 @@ impl Reason {
             }
             Self::MayReadUnlogged => format!("It may read what the log does not have, {BOUND}."),
             Self::SchemaUnknown => format!("The schema could not be checked, {BOUND}."),
+            Self::Rewritten => format!(
+                "Its middleware reads {name} and also writes there, {BOUND}. To avoid that, give the \
+                 table REPLICA IDENTITY FULL, and do not read the columns that are written."
+            ),
+            Self::Session => format!(
+                "A load was neither shared nor stored, since its result may depend on the session's \
+                 {name}, which it did not set itself. Set that in the cached code, or in \
+                 `after_connect` if it never differs, or key the route by user."
+            ),
+            Self::EarlierUnseen => "A load was not stored, since what its request read before it \
+                 could not be followed: there were too many reads, or a statement was not understood."
+                .into(),
             Self::Writes => {
                 "A load wrote, locked or sent what is no query, and was not stored.".into()
             }

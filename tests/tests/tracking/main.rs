@@ -2,10 +2,12 @@
 
 mod blog;
 mod escapes;
+mod middleware;
 mod owners;
 mod pool;
 mod precision;
 mod report;
 mod rig;
 mod schema;
+mod sessions;
 mod twin;

@@ -72,6 +72,29 @@ async fn loads_that_share_a_pool_over_tls_depend_on_their_own_rows_alone() {
 }
 
 #[tokio::test]
+async fn a_task_that_one_load_spawned_may_read_for_another() {
+    let site = Site::start(&[BLOG]).await;
+    let (first, second) = (Arc::new(Barrier::new(2)), Arc::new(Barrier::new(2)));
+    let (sender, receiver) = tokio::sync::watch::channel(String::new());
+    let (begun, ended) = (first.clone(), second.clone());
+    let spawner = site.get("spawner", async move |pool| {
+        begun.wait().await;
+        let batch = async move { rows(&pool, "SELECT title FROM posts WHERE id = 1").await };
+        sender.send_replace(tokio::spawn(batch).await.unwrap()?);
+        ended.wait().await;
+        Ok(String::new())
+    });
+    let other = site.get("other", async move |_| {
+        first.wait().await;
+        second.wait().await;
+        Ok(receiver.borrow().clone())
+    });
+    assert_eq!(tokio::join!(spawner, other).1.0, "tea");
+    site.write("UPDATE posts SET title = 'ale'").await;
+    assert!(site.get("other", async |_| Ok(String::new())).await.1);
+}
+
+#[tokio::test]
 async fn work_that_is_no_load_is_charged_to_none() {
     let site = Site::start(&[BLOG]).await;
     for is_marked in [true, false] {

@@ -77,26 +77,37 @@ async fn every_sslmode_means_what_it_says() {
 }
 
 #[tokio::test]
-async fn the_users_hooks_run_or_are_refused() {
+async fn the_users_hooks_run() {
     let site = Site::start(&[BLOG]).await;
     let (calls, connect) = (Arc::new(AtomicUsize::new(0)), || site.postgres.url().parse().unwrap());
     let count = |by| {
         let calls = calls.clone();
         move || calls.fetch_or(by, SeqCst)
     };
-    let (released, acquired) = (count(1), count(2));
+    let (released, acquired, in_options) = (count(1), count(2), count(4));
     let options = (PgPoolOptions::new().max_connections(1))
         .after_connect(|it, _| Box::pin(async { it.execute("SET a.b = 'set'").await.map(drop) }))
-        .after_release(move |_, _| Box::pin(std::future::ready(Ok(released() < 4))));
+        .before_acquire(move |_, _| Box::pin(std::future::ready(Ok(in_options() < 8))))
+        .after_release(move |_, _| Box::pin(std::future::ready(Ok(released() < 8))));
     let pool = site.follower.pool(options, connect());
-    let pool = pool.before_acquire(move |_, _| Box::pin(std::future::ready(Ok(acquired() < 4))));
+    let pool = pool.before_acquire(move |_, _| Box::pin(std::future::ready(Ok(acquired() < 8))));
     assert_eq!(rows(&pool.await.unwrap(), "SHOW a.b").await.unwrap(), "set");
-    eventually("both have run", async || calls.load(SeqCst) == 3).await;
+    eventually("all have run", async || calls.load(SeqCst) == 7).await;
+}
 
-    let misplaced = PgPoolOptions::new()
-        .before_acquire(|it, _| Box::pin(async { it.execute("RESET ALL").await.map(|_| true) }));
-    let error = site.follower.pool(misplaced, connect()).await.unwrap_err();
-    assert!(error.to_string().contains("`before_acquire`"), "{error}");
+#[tokio::test]
+async fn a_hook_in_the_options_gets_the_connection_and_may_refuse_it() {
+    let (site, calls) = (Site::start(&[BLOG]).await, AtomicUsize::new(0));
+    let options = PgPoolOptions::new().max_connections(1).before_acquire(move |it, _| {
+        let call = calls.fetch_add(1, SeqCst);
+        let sql = if call == 3 { "nonsense".into() } else { format!("SET a.b = {call}") };
+        Box::pin(async move { it.execute(sqlx::AssertSqlSafe(sql)).await.map(|_| call != 1) })
+    });
+    let pool = site.follower.pool(options, site.postgres.url().parse().unwrap()).await.unwrap();
+    // As in a plain pool, a new connection takes the place of one that is refused, with no hook.
+    for expected in ["0", "null", "2", "null", "4"] {
+        assert_eq!(rows(&pool, "SELECT current_setting('a.b', true)").await.unwrap(), expected);
+    }
 }
 
 #[tokio::test]

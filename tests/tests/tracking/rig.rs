@@ -6,10 +6,14 @@ use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::SeqCst;
 use std::time::Duration;
 
+use axum::Router;
+use axum::body::{Body, to_bytes};
+use axum::extract::Request;
 use cache_layer::{Cache, Follower, FollowerBuilder, Policy, Reach, TrackedRoute};
-use cache_layer_tests::{Postgres, eventually};
+use cache_layer_tests::Postgres;
 use sqlx::postgres::{PgPoolOptions, PgRow};
 use sqlx::{AssertSqlSafe, PgExecutor, PgPool, Row};
+use tower::ServiceExt;
 
 pub const HOUR: Duration = Duration::from_secs(3600);
 
@@ -57,8 +61,12 @@ impl Node {
     }
 
     pub async fn catch_up(&self) {
-        let has_caught_up = async || self.follower.caught_up().await == Reach::Everywhere;
-        eventually("the follower has caught up", has_caught_up).await;
+        let waiting = async {
+            while self.follower.caught_up().await != Reach::Everywhere {
+                tokio::time::sleep(Duration::from_millis(10)).await;
+            }
+        };
+        tokio::time::timeout(HOUR / 60, waiting).await.expect("the follower has caught up");
     }
 
     /// Reads the value of this key, and says whether it had to be loaded.
@@ -162,6 +170,27 @@ impl Deref for Site {
     fn deref(&self) -> &Node {
         &self.node
     }
+}
+
+/// The body that the user of this id gets, and whether it was a hit.
+pub async fn visit(app: &Router, path: &str, user: &str) -> (String, bool) {
+    let request = Request::get(path).extension(User(user.into())).body(Body::empty()).unwrap();
+    let response = app.clone().oneshot(request).await.unwrap();
+    let is_hit = response.headers()["cache-status"].to_str().unwrap().contains("; hit");
+    let body = to_bytes(response.into_body(), usize::MAX).await.unwrap();
+    (String::from_utf8(body.into()).unwrap(), is_hit)
+}
+
+#[derive(Clone)]
+pub struct User(pub String);
+
+pub fn public() -> Policy {
+    Policy::ttl(HOUR).name("test").public()
+}
+
+pub fn per_user() -> Policy {
+    let user = |request: &http::request::Parts| Some(request.extensions.get::<User>()?.0.clone());
+    Policy::ttl(HOUR).name("test").per_user(user)
 }
 
 pub async fn rows(executor: impl PgExecutor<'_>, sql: &str) -> sqlx::Result<String> {

@@ -49,6 +49,13 @@ async fn one_text_means_another_table_under_another_search_path() {
     assert_eq!(site.read(query).await.0, "tea");
     rows(&site.pool, "SELECT enter()").await.unwrap();
     let read = || site.get("tenant", async move |pool| rows(&pool, query).await);
+    assert_eq!([read().await, read().await], [("".into(), true), ("".into(), true)]);
+    let own = async move |pool: sqlx::PgPool| {
+        let mut connection = pool.acquire().await?;
+        rows(&mut *connection, "SET search_path = tenant").await?;
+        rows(&mut *connection, query).await
+    };
+    let read = || site.get("own", own);
     assert_eq!([read().await, read().await], [("".into(), true), ("".into(), false)]);
     site.write("INSERT INTO tenant.posts VALUES (1, 1, 'own')").await;
     assert_eq!(read().await.0, "own");

@@ -40,6 +40,14 @@ impl Snapshot {
         let (at, purge_log) = (engine.clock.now(), engine.purge_log.head());
         Self { id, at, purge_log, fleet_log, dependencies: Dependencies::default() }
     }
+
+    /// Counts purges from before the load, if its result holds what was read then.
+    fn reach_back(&mut self) {
+        let Some(since) = self.dependencies.since else { return };
+        let (epoch, number) = since.fleet_log;
+        (self.purge_log, self.fleet_log) =
+            (since.purge_log.min(self.purge_log), Position { epoch, number });
+    }
 }
 
 impl Leader<'_> {
@@ -74,10 +82,11 @@ impl Leader<'_> {
         mut snapshot: Snapshot,
         lease: Option<Lease<'_>>,
     ) -> End {
+        snapshot.reach_back();
         for observer in self.engine.observers.iter() {
             observer.loaded(&self.load, &mut new, &snapshot.dependencies);
         }
-        let variant = new.variant.take();
+        let (variant, is_private) = (new.variant.take(), snapshot.dependencies.is_private);
         let mut entry = self.entry_of(new, &mut snapshot);
         let refreshes_ahead = self.adopt(&mut entry);
         let entry = Arc::new(entry);
@@ -85,13 +94,22 @@ impl Leader<'_> {
             Some((vary_names, key)) => (Some(vary_names), key.clone()),
             None => (None, self.load.key.base()),
         };
-        let stored = self.publish(&key, &entry, vary_names, snapshot.fleet_log, lease).await;
+        let stored = match lease {
+            lease if !is_private => {
+                self.publish(&key, &entry, vary_names, snapshot.fleet_log, lease).await
+            }
+            Some(lease) => {
+                Box::pin(lease.release(Some(ReleaseReason::ALONE))).await;
+                false
+            }
+            None => false,
+        };
         self.load.route.guard.remember(&entry);
         if stored && refreshes_ahead {
             self.refresh_ahead(&key, &entry);
         }
         let (outcome, since) = (Outcome::Loaded, snapshot.purge_log);
-        End::Entry(LoadedEntry { entry, variant, outcome, stored, since })
+        End::Entry(LoadedEntry { entry, variant, outcome, stored, is_private, since })
     }
 
     /// Gives a result its final lifetimes and tags.
@@ -104,9 +122,10 @@ impl Leader<'_> {
             life.fresh -= (life.fresh as f64 * settings.jitter * draw) as Millis;
         }
         let (is_outdated, intended) = (snapshot.dependencies.is_outdated, life);
+        let read_at = snapshot.dependencies.since.map_or(snapshot.at, |since| since.at);
         std::mem::take(&mut snapshot.dependencies).apply(&mut tags, &mut life, now);
         if settings.replica_lag > 0 && !self.load.is_set {
-            purge_log.allow_for_lag(&mut life, &tags, settings.replica_lag, snapshot.at, now);
+            purge_log.allow_for_lag(&mut life, &tags, settings.replica_lag, read_at, now);
         }
         if life != intended {
             value.shorten(&life);

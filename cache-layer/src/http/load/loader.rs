@@ -116,6 +116,8 @@ struct ResponseReader {
 
 impl ResponseReader {
     async fn load(&mut self) -> LoadResult {
+        let earlier = ActiveCall::respond(self.request.is_per_user, !self.request.keyed);
+        self.context.since = self.context.since.min(earlier.unwrap_or(u64::MAX));
         let stored = self.previous().map(CachedResponse::original);
         let (asking, nest, stored) = {
             let (head, nest, conditional) = self.request.plain_get(stored.as_ref());
@@ -279,7 +281,7 @@ impl ResponseReader {
                 context.flight.publish(Partial {
                     value: Box::new(response),
                     variant: variant.map(|names| (names.clone(), request.variant(&names))),
-                    exclusive: life.exclusive,
+                    exclusive: life.exclusive || ActiveCall::may_be_private(),
                     since: context.since,
                     revision: request.policy.spec().rules.revision,
                 });

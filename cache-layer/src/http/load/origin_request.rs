@@ -51,6 +51,8 @@ pub(crate) struct OriginRequest {
     pub(crate) keyed: bool,
     /// Despite those two, its entry is for anyone who sends no credentials.
     pub(crate) anonymous: bool,
+    /// Its key names the user who sent it.
+    pub(crate) is_per_user: bool,
 }
 
 /// The tags of a response: all of them, and the text of those that the application gave.
@@ -82,6 +84,8 @@ impl OriginRequest {
             credentials: cache.credentials().clone(),
             max_body: cache.engine().settings.max_body,
             restricted: context.is_restricted(),
+            is_per_user: matches!(spec.keying.audience, Audience::PerUser { .. })
+                && !(lookup.is_anonymous || context.unidentified),
             keyed: !context.keyed.is_empty() || context.body.is_some() || !spec.keying.is_by_url(),
             anonymous: lookup.is_anonymous && context.body.is_none() && spec.keying.has_no_extras(),
         });

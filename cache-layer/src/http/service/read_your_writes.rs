@@ -8,7 +8,6 @@ use std::task::{Context, Poll};
 use futures_util::future::{BoxFuture, Either, join_all};
 use http::header::SET_COOKIE;
 use http::{HeaderMap, HeaderValue, Request, Response, StatusCode};
-use tokio::task::futures::TaskLocalFuture;
 use tokio::time::Instant;
 use tower::{Layer, Service};
 
@@ -16,7 +15,7 @@ use crate::Cache;
 use crate::backend::Position;
 use crate::core::Mode;
 use crate::engine::Engine;
-use crate::guard::{OUTSIDE, Outside};
+use crate::guard::Outside;
 use crate::http::request::position;
 use crate::modes::Modes;
 use crate::purge::FollowerState;
@@ -215,9 +214,11 @@ where
             position::remove_cookie(request.headers_mut(), name);
         }
         let is_write = !request.method().is_safe();
-        let is_tracked = engine.limit.running.is_kept();
+        // A request is no load, so a tracked pool charges its statements only to the loads that it begins.
+        let mark = engine.limit.running.mark(!is_write);
         if unread.is_empty() && !is_write {
-            return ReadYourWritesFuture::new(Either::Left(self.inner.call(request)), is_tracked);
+            let inner = Outside::new(mark, Either::Left(self.inner.call(request)));
+            return ReadYourWritesFuture { inner };
         }
 
         // The clone stays here, since it is the original that is ready.
@@ -237,7 +238,7 @@ where
             }
             Ok(response)
         };
-        ReadYourWritesFuture::new(Either::Right(Box::pin(future)), is_tracked)
+        ReadYourWritesFuture { inner: Outside::new(mark, Either::Right(Box::pin(future))) }
     }
 }
 
@@ -246,18 +247,7 @@ pin_project_lite::pin_project! {
     #[must_use = "futures do nothing unless polled"]
     pub struct ReadYourWritesFuture<F: Future> {
         #[pin]
-        inner: Either<Answer<F>, TaskLocalFuture<Outside, Answer<F>>>,
-    }
-}
-
-type Answer<F> = Either<F, BoxFuture<'static, <F as Future>::Output>>;
-
-impl<F: Future> ReadYourWritesFuture<F> {
-    /// A request is no load, so a tracked pool charges its statements only to the loads that it begins.
-    #[inline]
-    fn new(answer: Answer<F>, is_tracked: bool) -> Self {
-        let marked = |answer| Either::Right(OUTSIDE.scope(Outside::default(), answer));
-        Self { inner: if is_tracked { marked(answer) } else { Either::Left(answer) } }
+        inner: Outside<Either<F, BoxFuture<'static, F::Output>>>,
     }
 }
 

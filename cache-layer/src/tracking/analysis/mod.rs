@@ -17,12 +17,12 @@ use std::sync::Arc;
 pub(super) use self::operand::Operand;
 pub(super) use self::plan::{Key, Step, Values};
 use self::shape::Among;
-use self::survey::Survey;
-use self::tree::Item;
-use super::catalog::{Catalog, Effect, Table};
+use self::survey::{SessionUse, Survey};
+use self::tree::{Item, Node};
+use super::catalog::{Catalog, Effect, Identity, Table};
 use super::key::Oid;
 use super::reason::Reason;
-use super::tags;
+use super::tags::{self, Rows};
 use crate::core::Tag;
 use crate::postgres::Purges;
 
@@ -39,6 +39,9 @@ pub(super) struct Analysis {
     /// Why it has wider tags, each with the name of the table or function, if any.
     pub(super) widened: Vec<(Reason, String)>,
     pub(super) writes: bool,
+    /// If it is a write, the tags of its table that stand for what it changes.
+    pub(super) written: Vec<Tag>,
+    pub(super) session: SessionUse,
     /// It runs code that its tree does not show, which may read or write anything.
     pub(super) is_opaque: bool,
     /// It cannot have changed the session's role or settings.
@@ -70,6 +73,9 @@ impl Analysis {
         let has_views = tables.iter().any(|table| table.is_view);
         let has = |effect| survey.effects.contains(&effect);
         let is_opaque = shape.is_none() || !survey.opaque.is_empty();
+        let mut session = survey.session;
+        session.any |= is_opaque;
+        session.built_in |= session.any || tables.iter().any(|table| table.has_row_security);
         let has_gaps = is_opaque && catalog.has_uncovered() || has(Effect::ReadsUnlogged);
         tags.extend((has_gaps || !widened.is_empty()).then_some(tags::BOUNDED));
         tags.extend(is_opaque.then_some(tags::ANY_WRITE));
@@ -82,6 +88,8 @@ impl Analysis {
             tags,
             widened,
             writes: has(Effect::Writes),
+            written: written(query, catalog).unwrap_or_default(),
+            session,
             is_opaque,
             keeps_session: !is_opaque && survey.effects.is_empty(),
             version: catalog.version_of(&survey.relations, is_opaque),
@@ -89,10 +97,29 @@ impl Analysis {
         })
     }
 
+    pub(super) fn names_a_relation(&self) -> bool {
+        !self.relations.is_empty()
+    }
+
+    pub(super) fn may_read_temporary(&self) -> bool {
+        self.is_opaque || self.tables.len() < self.relations.len()
+    }
+
     /// Whether nothing that it went by has been altered since.
     pub(super) fn holds_in(&self, catalog: &Catalog) -> bool {
         self.version == catalog.version_of(&self.relations, self.is_opaque)
     }
+}
+
+fn written(query: &Node<'_>, catalog: &Catalog) -> Option<Vec<Tag>> {
+    let target =
+        query.list("rtable")?.get(query.parse::<usize>("resultRelation")?.checked_sub(1)?)?;
+    let table = catalog.table(target.node()?.parse("relid")?)?;
+    let rows = Rows::of(table.oid);
+    let targets =
+        query.list("targetList")?.iter().filter(|_| matches!(table.identity, Identity::Full));
+    let names = targets.filter_map(|target| target.node()?.get("resname")?.word());
+    Some(names.map(|name| rows.column(name)).chain([rows.any_change()]).collect())
 }
 
 /// Whether the tree of [`TRIAL`] gives the conditions that it should.

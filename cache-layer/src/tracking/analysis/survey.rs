@@ -2,9 +2,10 @@
 
 use std::collections::BTreeSet;
 
+use super::operand::{self, Operand};
 use super::tree::{Item, Node};
 use crate::tracking::catalog::{Catalog, Effect};
-use crate::tracking::key::Oid;
+use crate::tracking::key::{Kind, Oid};
 
 /// Nodes whose value follows from their fields and from the functions that they name. Some have
 /// two spellings, of which the shorter is that of versions before 15.
@@ -20,6 +21,19 @@ const UNDERSTOOD: &str = "\
 
 const SELECT: u8 = 1;
 
+const CURRENT_SETTING: [Oid; 2] = [2077, 3294];
+const SET_CONFIG: Oid = 2078;
+
+/// What a statement takes from its session, beyond how it finds its tables and may read them.
+#[derive(Default)]
+pub(crate) struct SessionUse {
+    /// Its result can differ with the role, the time zone or a format.
+    pub(crate) built_in: bool,
+    pub(crate) named: BTreeSet<String>,
+    /// It may read settings that it does not name.
+    pub(crate) any: bool,
+}
+
 #[derive(Default)]
 pub(super) struct Survey {
     /// Views too.
@@ -28,6 +42,7 @@ pub(super) struct Survey {
     /// The functions that could read anything.
     pub(super) opaque: BTreeSet<String>,
     pub(super) has_unknown_node: bool,
+    pub(super) session: SessionUse,
 }
 
 impl Survey {
@@ -41,6 +56,14 @@ impl Survey {
 
     fn visit_node(&mut self, node: &Node<'_>, catalog: &Catalog) {
         self.has_unknown_node |= !UNDERSTOOD.split(' ').any(|kind| kind == node.kind);
+        self.session.built_in |= matches!(node.kind, "SQLVALUEFUNCTION" | "COERCEVIAIO");
+        if node.parse("funcid").is_some_and(|function| CURRENT_SETTING.contains(&function)) {
+            let name = || operand::scalar(node.list("args")?.first()?.node()?, Kind::Text)?.pop();
+            match name() {
+                Some(Operand::Constant(name)) => _ = self.session.named.insert(name.to_lowercase()),
+                _ => self.session.any = true,
+            }
+        }
         // A lock on rows counts too, since a hit would not take it.
         if node.kind == "QUERY"
             && (node.parse("commandType") != Some(SELECT)
@@ -66,6 +89,9 @@ impl Survey {
     }
 
     fn call(&mut self, function: Oid, catalog: &Catalog) {
+        self.session.built_in |=
+            function != SET_CONFIG && !catalog.functions.is_immutable(function);
+        self.session.any |= catalog.functions.may_read_settings(function);
         let Some((effect, name)) = catalog.functions.effect(function) else { return };
         self.effects.insert(effect);
         if matches!(effect, Effect::ReadsAnyTable | Effect::ReadsUnlogged) {

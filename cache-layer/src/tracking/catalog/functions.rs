@@ -71,6 +71,16 @@ impl Functions {
         }
     }
 
+    /// Whether it is built in, and has the same result in every session.
+    pub(crate) fn is_immutable(&self, function: Oid) -> bool {
+        function < FIRST_DEFINED && !self.effects.contains_key(&function)
+    }
+
+    /// Even one that is declared to read no table may read a setting.
+    pub(crate) fn may_read_settings(&self, function: Oid) -> bool {
+        function >= FIRST_OF_USERS
+    }
+
     /// `None` for a built-in operator, all of which are pure.
     pub(crate) fn of_operator(&self, operator: Oid) -> Option<Oid> {
         let function = || self.operators.get(&operator).copied().unwrap_or(Oid::MAX);

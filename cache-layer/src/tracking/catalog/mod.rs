@@ -30,6 +30,8 @@ pub(super) struct Catalog {
     /// A standby that has replayed the log this far has this schema.
     pub(super) position: u64,
     pub(super) functions: Functions,
+    /// The settings that the application's functions name, each with whether that is to set it.
+    pub(super) settings: Vec<(String, bool)>,
     tables: HashMap<Oid, Arc<Table>>,
     /// Of all the relations that have a name.
     versions: HashMap<String, u64>,
@@ -45,6 +47,7 @@ struct Schema {
     inexact_collations: Vec<Oid>,
     domains: Vec<(Oid, Oid)>,
     operators: Vec<(Oid, Oid)>,
+    settings: Vec<(String, bool)>,
     functions: Vec<Function>,
     relations: Vec<Relation>,
 }
@@ -88,6 +91,7 @@ impl Catalog {
             shared_version: hash(schema.shared_version),
             position: schema.position,
             functions: Functions::new(schema.functions, schema.operators, pure),
+            settings: schema.settings,
             tables,
             versions,
             inexact_collations: schema.inexact_collations,

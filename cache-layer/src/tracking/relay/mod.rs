@@ -7,13 +7,14 @@ mod downstream;
 mod leases;
 mod server;
 mod session;
+mod state;
 mod upstream;
 
 use std::fs::Permissions;
 use std::io;
 use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
-use std::sync::atomic::AtomicU64;
+use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, Once};
 use std::time::Duration;
 
@@ -27,11 +28,15 @@ use self::downstream::Exchange;
 use self::leases::Leases;
 use self::server::{Server, message};
 use self::session::Session;
+use super::settings::Settings;
 use super::tracker::Tracker;
 use crate::postgres::{Address, dial};
 
 /// After a failure to accept, as when the process has no descriptor left.
 const PAUSE: Duration = Duration::from_millis(50);
+
+/// A connection with this user's name is let in, and leads nowhere.
+pub(super) const PLACEHOLDER: &str = "cache-layer placeholder";
 
 /// It accepts connections until it is dropped. Those that are open outlive it.
 pub(super) struct Relay {
@@ -43,8 +48,9 @@ pub(super) struct Relay {
 pub(super) struct Shared {
     pub(super) tracker: Arc<Tracker>,
     pub(super) leases: Leases,
-    /// How many have gone by.
-    pub(super) statements: AtomicU64,
+    pub(super) settings: Settings,
+    /// The pool has been handed to the application. No statement before that is a load's.
+    pub(super) is_open: AtomicBool,
     /// A connection of the pool has been seen to go past the relay.
     pub(super) bypassed: Once,
     address: Address,
@@ -57,9 +63,9 @@ impl Relay {
         let folder =
             tempfile::Builder::new().prefix("cache-layer-").permissions(private).tempdir()?;
         let listener = UnixListener::bind(folder.path().join(format!(".s.PGSQL.{port}")))?;
-        let (leases, statements) = Default::default();
+        let ((leases, is_open), settings) = (Default::default(), Settings::new());
         let shared =
-            Arc::new(Shared { tracker, leases, statements, bypassed: Once::new(), address });
+            Arc::new(Shared { tracker, leases, settings, is_open, bypassed: Once::new(), address });
         let _accepting = AbortOnDropHandle::new(tokio::spawn(accept(listener, shared.clone())));
         Ok(Self { shared, folder, _accepting })
     }
@@ -89,6 +95,10 @@ async fn relay(mut pool: UnixStream, shared: Arc<Shared>) -> io::Result<()> {
     let length = pool.read_u32().await?;
     let mut startup = length.to_be_bytes().to_vec();
     (&mut pool).take(length.saturating_sub(4).into()).read_to_end(&mut startup).await?;
+    if startup.split(|&byte| byte == 0).any(|field| field == PLACEHOLDER.as_bytes()) {
+        pool.write_all(&[message(b'R', &[&[0; 4]]), message(b'Z', &[b"I"])].concat()).await?;
+        return pool.read_u8().await.map(drop);
+    }
     let socket = match dial(&shared.address).await {
         Ok(socket) => socket,
         Err(error) => {
@@ -108,7 +118,7 @@ async fn relay(mut pool: UnixStream, shared: Arc<Shared>) -> io::Result<()> {
     });
     let mut server = Server { socket: Box::new(to_server), exchange, has_lost_unnamed: false };
     server.send(&startup).await?;
-    let session = Session::new(server, &shared.tracker, &shared.statements);
+    let session = Session::new(server, &shared);
     tokio::select! {
         biased;
         ended = downstream::run(from_server, to_pool, exchange) => ended,

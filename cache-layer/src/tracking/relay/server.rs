@@ -51,30 +51,22 @@ impl Server<'_> {
         Ok(tree.map(|field| String::from_utf8_lossy(&field[1..]).into_owned()))
     }
 
-    pub(super) async fn query(&mut self, sql: &str) -> io::Result<Option<Found>> {
-        self.rows(&[sql.as_bytes(), b"\0\0\0"].concat(), &[0, 0]).await
-    }
-
     /// Its values go as a parameter, which keeps them out of the statement's text.
     pub(super) async fn probe(&mut self, probe: &Probe) -> io::Result<Option<Found>> {
         let definition = [probe.sql.as_bytes(), b"\0\0\x01", &probe.array_type.to_be_bytes()];
         let length = (probe.array.len() as u32).to_be_bytes();
-        self.rows(&definition.concat(), &[&[0, 1][..], &length, probe.array.as_bytes()].concat())
-            .await
-    }
-
-    /// Makes a statement the unnamed one again.
-    pub(super) async fn restore(&mut self, definition: &[u8]) -> io::Result<()> {
-        self.ask(&parse(definition), None).await.map(drop)
-    }
-
-    async fn rows(&mut self, definition: &[u8], parameters: &[u8]) -> io::Result<Option<Found>> {
-        let request = run(definition, parameters);
+        let request =
+            run(&definition.concat(), &[&[0, 1][..], &length, probe.array.as_bytes()].concat());
         let answers = self.ask(&request, self.is_in_transaction().then_some(SAVEPOINT)).await?;
         let rows = |answers: Answers| {
             answers.iter().filter(|(kind, _)| *kind == b'D').map(|(_, body)| row(body)).collect()
         };
         Ok(answers.and_then(rows))
+    }
+
+    /// Makes a statement the unnamed one again.
+    pub(super) async fn restore(&mut self, definition: &[u8]) -> io::Result<()> {
+        self.ask(&parse(definition), None).await.map(drop)
     }
 
     /// Sends `request` between two simple queries, all at once, and returns the answers to it.

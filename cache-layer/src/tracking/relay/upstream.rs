@@ -13,8 +13,7 @@ use super::downstream::{BUFFER, message_size};
 use super::leases::Leases;
 use super::server::{SYNC, write_check};
 use super::session::Session;
-use crate::tracking::owner::Owner;
-use crate::tracking::statement::Statement;
+use crate::tracking::statement::{Change, Statement};
 
 /// A server that spoke this recently need not be pinged.
 const JUST_NOW: Duration = Duration::from_millis(5);
@@ -23,7 +22,9 @@ struct Upstream<'a> {
     session: Session<'a>,
     leases: &'a Leases,
     /// By name. The pool closes those that leave its own bounded cache.
-    prepared: HashMap<Vec<u8>, Statement>,
+    prepared: HashMap<Vec<u8>, (Statement, Vec<Change>)>,
+    /// A lease has been announced, which is answered with the ping that follows it.
+    owes_answer: bool,
     /// Messages have gone by that no `Sync` has ended.
     is_in_request: bool,
 }
@@ -33,8 +34,13 @@ pub(super) async fn run(
     session: Session<'_>,
     leases: &Leases,
 ) -> io::Result<()> {
-    let mut upstream =
-        Upstream { session, leases, prepared: HashMap::default(), is_in_request: false };
+    let mut upstream = Upstream {
+        session,
+        leases,
+        prepared: HashMap::default(),
+        owes_answer: false,
+        is_in_request: false,
+    };
     let (mut input, mut output) = (BytesMut::with_capacity(BUFFER), Vec::new());
     while pool.read_buf(&mut input).await? > 0 {
         let mut was_large = false;
@@ -58,59 +64,71 @@ pub(super) async fn run(
 }
 
 impl Upstream<'_> {
-    /// The pool pings each connection that comes back to it, which so loses its owner. Answering that
-    /// here saves a round trip, and makes up for much of the relay's cost.
+    /// The pool pings each connection that it hands out, and each that comes back, which so loses its
+    /// owner. Answering those here saves round trips, and makes up for much of the relay's cost.
     fn answers_ping(&mut self, request: &[u8], pool: &UnixStream) -> io::Result<bool> {
         if request != SYNC || self.is_in_request {
             return Ok(false);
         }
-        self.session.owner = Owner::Unknown;
+        if !self.session.lease.is_in_hook() {
+            self.session.lend(Default::default());
+        }
         let exchange = self.session.server.exchange.lock();
         if exchange.pending > 0 || exchange.quiet_since.is_none_or(|at| at.elapsed() > JUST_NOW) {
             return Ok(false);
         }
-        let ready = [b'Z', 0, 0, 0, 5, exchange.status];
+        let ready = [b'Z', 0, 0, 0, 5, exchange.status].repeat(1 + usize::from(self.owes_answer));
         match pool.try_write(&ready) {
             Ok(written) if written < ready.len() => Err(io::ErrorKind::WriteZero.into()),
-            written => Ok(written.is_ok()),
+            written => {
+                self.owes_answer &= written.is_err();
+                Ok(written.is_ok())
+            }
         }
     }
-    async fn take(&mut self, mut message: &[u8], output: &mut Vec<u8>) -> io::Result<()> {
+
+    async fn take(&mut self, message: &[u8], output: &mut Vec<u8>) -> io::Result<()> {
         let (kind, mut body) = (message[0], &message[5..]);
         let exchange = self.session.server.exchange;
+        if std::mem::take(&mut self.owes_answer) {
+            exchange.lock().pending += 1;
+            output.extend_from_slice(SYNC);
+        }
         let is_idle = !self.is_in_request && exchange.lock().pending == 0;
-        if is_idle && !self.session.server.is_in_transaction() {
-            self.session.transaction_began = self.session.tracker.running().now();
+        if is_idle && matches!(kind, b'B' | b'Q') && !self.session.server.is_in_transaction() {
+            self.session.begin();
         }
         match kind {
             b'P' => {
                 let (name, sql) = (text(&mut body), text(&mut body));
-                self.prepared.insert(name.into(), Statement::new(sql, body));
+                self.prepared.insert(name.into(), (Statement::new(sql, body), Change::all_in(sql)));
             }
             b'C' if body.split_off_first() == Some(&b'S') => {
                 drop(self.prepared.remove(text(&mut body)))
             }
             b'B' => {
                 let (_portal, name) = (text(&mut body), text(&mut body));
-                let statement = self.prepared.get(name).unwrap_or(&Statement::Other);
+                let unknown = (Statement::Other { returns: true }, Vec::new());
+                let (statement, changes) = self.prepared.get(name).unwrap_or(&unknown);
                 self.session.server.has_lost_unnamed = false;
-                self.session.observe(statement, Some(body), is_idle).await?;
-                if let Statement::Query(query) = statement
+                self.session.observe(statement, changes, Some(body), is_idle).await?;
+                if let Statement::Query(query) | Statement::Write { query, .. } = statement
                     && name.is_empty()
                     && self.session.server.has_lost_unnamed
                 {
                     self.session.server.restore(&query.definition).await?;
                 }
             }
-            b'Q' => match (text(&mut body), &mut self.session) {
-                // It goes on as the ping that the pool would have sent.
-                (sql, session) if let Some(owner) = self.leases.take(sql) => {
-                    (session.owner, message) = (owner, SYNC);
+            b'Q' => {
+                let sql = text(&mut body);
+                if let Some(lease) = self.leases.take(sql) {
+                    self.session.lend(lease);
+                    self.owes_answer = true;
+                    return Ok(());
                 }
-                (sql, session) => {
-                    session.observe(&Statement::new(sql, &[0, 0]), None, is_idle).await?;
-                }
-            },
+                let (statement, changes) = (Statement::new(sql, &[0, 0]), Change::all_in(sql));
+                self.session.observe(&statement, &changes, None, is_idle).await?;
+            }
             b'S' if let Some(check) = self.session.check.take() => {
                 exchange.lock().check = Some(check);
                 output.extend(write_check());

@@ -9,6 +9,16 @@ SELECT json_build_object(
         SELECT ARRAY[oid, typbasetype]::bigint[] FROM pg_type WHERE typtype = 'd'),
     'operators', ARRAY(
         SELECT ARRAY[oid, oprcode::oid]::bigint[] FROM pg_operator WHERE oid >= 16384),
+    'settings', ARRAY(
+        SELECT DISTINCT jsonb_build_array(lower(found[2]), found[1] !~* '^current')
+        FROM pg_proc p, regexp_matches(
+            coalesce(nullif(prosrc, ''), substring(pg_get_functiondef(p.oid) FROM '\n(?:BEGIN|RETURN) .*')),
+            '((?:set_config|current_setting)\s*\(\s*''+|\mset\s+(?:local\s+|session\s+)?"?)'
+                '(\w+\.[\w.]*\w|search_path|role\M(?!"?\s*=))',
+            'gi') found
+        WHERE p.oid >= 16384 AND prokind <> 'a' AND NOT EXISTS (
+            SELECT FROM pg_depend
+            WHERE classid = 'pg_proc'::regclass AND objid = p.oid AND deptype = 'e')),
     'functions', ARRAY(
         SELECT json_build_object(
             'oid', p.oid::bigint, 'name', proname, 'schema', nspname, 'volatility', provolatile,
