@@ -195,7 +195,7 @@ impl Queue {
 
 /// Waits until no node has an entry that the purges so far have ended, or could load one again.
 async fn until_purged_everywhere(engine: &Engine) {
-    if let Some(fleet) = engine.fleet.as_ref().filter(|fleet| fleet.is_shared()) {
+    if let Some(fleet) = engine.shared_fleet() {
         while !(fleet.is_settled() && fleet.catch_up().await && fleet.is_settled()) {
             sleep(PROPAGATION).await;
         }

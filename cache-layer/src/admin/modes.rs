@@ -75,8 +75,8 @@ impl Modes {
 
 impl Scope {
     fn of(cache: &Cache) -> Self {
-        let fleet = cache.engine().fleet.as_ref().filter(|fleet| fleet.health() != Health::Gone);
-        Self { fleet: fleet.is_some_and(|fleet| fleet.reaches_others()), lasting: fleet.is_some() }
+        let lasting = cache.engine().fleet.as_ref().is_some_and(|it| it.health() != Health::Gone);
+        Self { fleet: cache.engine().shared_fleet().is_some(), lasting }
     }
 }
 

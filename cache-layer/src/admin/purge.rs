@@ -66,7 +66,7 @@ impl Order {
             }
             _ => subject.hint(cache).await,
         };
-        let fleet = engine.fleet.as_ref().is_some_and(|fleet| fleet.reaches_others());
+        let fleet = engine.shared_fleet().is_some();
         let (kind, subject) = match subject {
             Subject::Tag(tag) => ("tag", input::trim(&tag).into()),
             Subject::Key(key) => ("key", input::trim(&key).into()),

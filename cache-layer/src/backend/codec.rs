@@ -1,10 +1,14 @@
 //! An entry as bytes: a version, a header in postcard, the value, and a checksum of all three.
 
+use std::borrow::Cow;
+
 use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::{Position, compression};
-use crate::core::{Content, Entry, Lifetimes, MAX_INHERITED_TAGS, Outcome, Tag, Value};
+use crate::core::{Content, Entry, FOREVER, Lifetimes, MAX_INHERITED_TAGS, Outcome, Tag, Value};
+#[cfg(any(feature = "disk", feature = "memcached"))]
+use crate::core::{Purge, PurgeKind};
 
 pub(crate) const VERSION: u8 = 1;
 
@@ -59,8 +63,56 @@ pub(crate) fn encode(
         bytes = postcard::to_extend(&header, vec![VERSION]).ok()?;
         bytes.extend(block);
     }
+    Some(with_checksum(bytes))
+}
+
+/// A document has the form of a pinned entry with no tags.
+pub(super) fn encode_document(document: &[u8], seen: Position) -> Option<Vec<u8>> {
+    let life = Lifetimes::fresh_for(FOREVER);
+    let header = Header { seen, life, cost: 0, tags: Box::default(), kind: Kind::Value };
+    let header = postcard::to_extend(&header, vec![VERSION]).ok()?;
+    Some(with_checksum([&header, document].concat()))
+}
+
+pub(super) fn decode_document(bytes: &[u8]) -> Option<(Vec<u8>, Position)> {
+    open(bytes).map(|(header, document)| (document.into(), header.seen))
+}
+
+pub(super) fn with_checksum(mut bytes: Vec<u8>) -> Vec<u8> {
     bytes.extend(xxh3_64(&bytes).to_le_bytes());
-    Some(bytes)
+    bytes
+}
+
+/// What comes before the checksum, if that is right.
+pub(super) fn verified(bytes: &[u8]) -> Option<&[u8]> {
+    let (bytes, checksum) = bytes.split_last_chunk()?;
+    (xxh3_64(bytes) == u64::from_le_bytes(*checksum)).then_some(bytes)
+}
+
+/// The header and the value, which is no longer compressed.
+fn open(bytes: &[u8]) -> Option<(Header, Cow<'_, [u8]>)> {
+    let rest = verified(bytes).filter(|_| bytes.len() <= MAX_BYTES)?.strip_prefix(&[VERSION])?;
+    let (header, value): (Header, _) = postcard::take_from_bytes(rest).ok()?;
+    let value = match header.kind {
+        Kind::Compressed(length) if length as usize > MAX_BYTES => return None,
+        Kind::Compressed(length) => compression::decompress(value, length as usize)?.into(),
+        _ => value.into(),
+    };
+    Some((header, value))
+}
+
+/// In a purge log, a kind is stored as its place here.
+#[cfg(any(feature = "disk", feature = "memcached"))]
+const KINDS: [PurgeKind; 3] = [PurgeKind::Hard, PurgeKind::Soft, PurgeKind::Added];
+
+#[cfg(any(feature = "disk", feature = "memcached"))]
+pub(super) fn encode_purge(Purge { tag, kind }: &Purge) -> (u64, u8) {
+    (tag.0, KINDS.iter().position(|it| it == kind).unwrap_or(0) as u8)
+}
+
+#[cfg(any(feature = "disk", feature = "memcached"))]
+pub(super) fn decode_purge((tag, kind): (u64, u8)) -> Purge {
+    Purge { tag: Tag(tag), kind: KINDS.get(usize::from(kind)).copied().unwrap_or(PurgeKind::Hard) }
 }
 
 /// Where the log stood when an entry's load began, and its tags.
@@ -80,20 +132,12 @@ pub(crate) fn decode(
     bytes: &[u8],
     decode_value: impl FnOnce(&[u8]) -> Option<Box<dyn Value>>,
 ) -> Option<(Entry, Position)> {
-    let (checked @ [VERSION, rest @ ..], checksum) = bytes.split_last_chunk()? else { return None };
-    if bytes.len() > MAX_BYTES || xxh3_64(checked) != u64::from_le_bytes(*checksum) {
-        return None;
-    }
-    let (header, value): (Header, _) = postcard::take_from_bytes(rest).ok()?;
+    let (header, value) = open(bytes)?;
     if !header.life.is_sound() || header.tags.len() > MAX_INHERITED_TAGS {
         return None;
     }
     let content = match header.kind {
-        Kind::Value => Content::Value(decode_value(value)?),
-        Kind::Compressed(length) if length as usize > MAX_BYTES => return None,
-        Kind::Compressed(length) => {
-            Content::Value(decode_value(&compression::decompress(value, length as usize)?)?)
-        }
+        Kind::Value | Kind::Compressed(_) => Content::Value(decode_value(&value)?),
         Kind::Varies(vary_names) if vary_names.is_empty() => return None,
         Kind::Varies(vary_names) => Content::varies(vary_names.into(), Box::default()),
         Kind::Pass(reason) => {

@@ -17,7 +17,7 @@ use super::deadline::{Answers, within};
 use super::mirror::Mirror;
 use super::notifier::Notifier;
 use super::orphans::Orphans;
-use super::{Backend, BackendError, Copies, LockService, Notices, Position, Reply, Slot};
+use super::{Backend, BackendError, Copies, LockService, Position, Reply, Slot};
 use crate::core::{Clock, Millis, Purge, SECOND};
 use crate::purge::PurgeLog;
 
@@ -48,7 +48,7 @@ pub(crate) enum Health {
     Starting,
     Up,
     Away,
-    /// Given up for good. The cache is on its own, and nothing is queued.
+    /// Only a disk is given up for good. The cache is on its own, and nothing is queued.
     Gone,
 }
 
@@ -84,7 +84,8 @@ pub(crate) struct Fleet {
 #[derive(Default)]
 pub(super) struct State {
     health: Health,
-    pub(super) notices: Notices,
+    /// Whether the connection tells the notifier of leases and purges.
+    pub(super) has_notices: bool,
     /// Says whether the next exchange with the log to begin succeeded.
     pub(super) next_round: Arc<SetOnce<bool>>,
     /// The slot whose call failed. On a cluster it may be on another shard than the log.
@@ -162,12 +163,6 @@ impl Fleet {
         self.config.locks.as_ref().map(|locks| locks.is_up())
     }
 
-    /// Whether other nodes can learn of this one's purges.
-    #[cfg(feature = "admin")]
-    pub(crate) fn reaches_others(&self) -> bool {
-        self.backend.lock().is_some() && self.health() != Health::Gone
-    }
-
     pub(crate) fn errors(&self) -> u64 {
         self.errors.load(Relaxed)
     }
@@ -182,7 +177,7 @@ impl Fleet {
 
     /// Whether other processes use the backend too.
     pub(crate) fn is_shared(&self) -> bool {
-        self.backend.lock().is_some()
+        self.backend.is_shared()
     }
 
     pub(crate) fn has_read(&self, position: Position) -> bool {

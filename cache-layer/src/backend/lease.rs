@@ -23,12 +23,12 @@ const POLL: Millis = 50;
 const SHORTEST_TTL: Millis = SECOND;
 
 /// No key outlives this unless a node extends it, as each does for its pinned entries.
-const LONGEST_TTL: Millis = 30 * 24 * 3600 * SECOND;
+pub(super) const LONGEST_TTL: Millis = 30 * 24 * 3600 * SECOND;
 
 /// Claims one key for one load, and remembers the answers so far.
 pub(crate) struct Claimant<'a> {
     fleet: &'a Fleet,
-    pub(super) claim: Claim,
+    claim: Claim,
     /// Where the local and the shared log stood when the load began. `None` while the log may lack a
     /// purge that this node made before then.
     began: Option<(u64, Position)>,
@@ -57,6 +57,7 @@ impl Fleet {
         let (slot, lease) = (Slot::of(key), self.config.lease);
         Claim { slot, token, lease, urgency, known: 0, awaited: 0, fence: Fence::None }
     }
+
     pub(crate) async fn inquire(
         &self,
         key: &Key,
@@ -99,10 +100,16 @@ impl Fleet {
         }
     }
 
+    /// `None` if another node has it, or the backend is away.
+    #[cfg(feature = "postgres")]
+    pub(crate) async fn try_lease(&self, key: &Key, token: u64) -> Option<Lease<'_>> {
+        Lease::claim(self, &self.claim(key, token, Urgency::Miss), None).await.1
+    }
+
     /// Keeps a pinned entry in the backend.
     pub(crate) async fn extend(&self, key: &Key, entry: &Entry) {
-        let (slot, Some(upkeep)) = (Slot::of(key), self.backend.upkeep()) else { return };
-        self.call(Some(slot), upkeep.extend(slot, entry.id, LONGEST_TTL)).await;
+        let slot = Slot::of(key);
+        self.call(Some(slot), self.backend.extend(slot, entry.id, LONGEST_TTL)).await;
     }
 }
 
@@ -162,7 +169,7 @@ impl<'a> Claimant<'a> {
                 Some(Claimed::Busy { holder, left }) => {
                     self.wait_for(holder).await;
                     let longest =
-                        if fleet.state.lock().notices.leases { fleet.config.lease } else { POLL };
+                        if fleet.state.lock().has_notices { fleet.config.lease } else { POLL };
                     Turn::Busy(left.clamp(1, longest))
                 }
                 Some(Claimed::Ended(code)) if code != ReleaseReason::ALONE => Turn::Failed(code),
@@ -241,9 +248,9 @@ pub(crate) type Decode = fn(&[u8]) -> Option<Box<dyn Value>>;
 /// The right to load one key. Renewing, committing and releasing all check its token. One that is
 /// dropped before the backend has confirmed its end becomes an orphan.
 pub(crate) struct Lease<'a> {
-    fleet: &'a Fleet,
+    pub(super) fleet: &'a Fleet,
     /// Boxed, since every load has room for a lease, with a fleet or without.
-    claim: Box<Claim>,
+    pub(super) claim: Box<Claim>,
     state: Box<Mutex<LeaseState>>,
     /// What is left to do if it is dropped.
     orphan: Option<Box<Orphan>>,
@@ -268,18 +275,11 @@ impl<'a> Lease<'a> {
         if fleet.health() != Health::Up {
             return (None, None);
         }
-        let Claim { slot, token, .. } = *claim;
-        let mut lease = Self {
-            fleet,
-            claim: Box::new(claim.clone()),
-            state: Box::new(Mutex::new(LeaseState {
-                held_at: fleet.clock.now(),
-                was_lost: false,
-                guard,
-            })),
-            orphan: Some(Box::new(Orphan { slot, token, records: Vec::new(), reason: None })),
-        };
-        let claimed = fleet.call(Some(slot), fleet.backend.claim(claim)).await;
+        let state = LeaseState { held_at: fleet.clock.now(), was_lost: false, guard };
+        let state = Box::new(Mutex::new(state));
+        let mut lease = Self { fleet, claim: Box::new(claim.clone()), state, orphan: None };
+        lease.if_dropped(Vec::new(), None);
+        let claimed = fleet.call(Some(claim.slot), fleet.backend.claim(claim)).await;
         if claimed == Some(Claimed::Lease) {
             return (claimed, Some(lease));
         }
@@ -289,14 +289,18 @@ impl<'a> Lease<'a> {
         (claimed, None)
     }
 
+    fn if_dropped(&mut self, records: Vec<Record>, reason: Option<ReleaseReason>) {
+        let Claim { slot, token, .. } = *self.claim;
+        self.orphan = Some(Box::new(Orphan { slot, token, records, reason }));
+    }
+
     /// Renews it for as long as this is polled.
     pub(crate) async fn keep(&self) -> Infallible {
         let (fleet, &Claim { slot, token, lease: term, .. }) = (self.fleet, &*self.claim);
-        let Some(lock) = fleet.backend.lock() else { return std::future::pending().await };
         loop {
             sleep(duration(term / 3)).await;
             let sent_at = fleet.clock.now();
-            match fleet.call(Some(slot), lock.renew(slot, token, term)).await {
+            match fleet.call(Some(slot), fleet.backend.renew(slot, token, term)).await {
                 Some(false) if !self.retake().await => break,
                 Some(_) => self.state.lock().held_at = sent_at,
                 None => {
@@ -335,7 +339,7 @@ impl<'a> Lease<'a> {
     /// Shares an entry whose load began at `seen`. Returns false if the lease has passed to another
     /// node, in which case the entry must be kept nowhere.
     pub(crate) async fn commit(
-        mut self,
+        self,
         key: &Key,
         entry: &Entry,
         vary_names: Option<&VaryNames>,
@@ -356,7 +360,13 @@ impl<'a> Lease<'a> {
             self.release(Some(ReleaseReason::ALONE)).await;
             return true;
         };
-        let Claim { slot, token, .. } = *self.claim;
+        self.store(records).await != Some(false)
+    }
+
+    /// Ends it with these records. Returns whether it was still held, or `None` if the backend did not
+    /// take them.
+    pub(super) async fn store(mut self, records: Vec<Record>) -> Option<bool> {
+        let (fleet, &Claim { slot, token, .. }) = (self.fleet, &*self.claim);
         let commit = || fleet.call(Some(slot), fleet.backend.commit(slot, token, &records));
         let mut held = commit().await;
         if held == Some(false) && self.retake().await {
@@ -373,22 +383,20 @@ impl<'a> Lease<'a> {
                 } else {
                     self.orphan = None;
                 }
-                return held;
             }
             None if fleet.health() == Health::Up => self.release(Some(ReleaseReason::ALONE)).await,
-            None => self.orphan = Some(Box::new(Orphan { slot, token, records, reason: None })),
+            None => self.if_dropped(records, None),
         }
-        true
+        held
     }
 
     /// Ends it with nothing stored. With no `code`, the next node in line simply takes over.
     pub(crate) async fn release(mut self, code: Option<u16>) {
         let (fleet, &Claim { slot, token, .. }) = (self.fleet, &*self.claim);
-        let Some(lock) = fleet.backend.lock() else { return self.orphan = None };
         let reason =
             code.map(|code| ReleaseReason { code, ttl: fleet.config.backoff.max(SHORTEST_TTL) });
-        self.orphan = Some(Box::new(Orphan { slot, token, records: Vec::new(), reason }));
-        if fleet.call(Some(slot), lock.release(slot, token, reason)).await.is_some() {
+        self.if_dropped(Vec::new(), reason);
+        if fleet.call(Some(slot), fleet.backend.release(slot, token, reason)).await.is_some() {
             self.orphan = None;
         }
     }

@@ -1,6 +1,6 @@
 //! This node's copy of the fleet's purge log, and its own purges that are still on their way there.
 
-use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::collections::{BTreeSet, VecDeque};
 
 use super::{Page, Position};
 use crate::core::{Millis, Purge, PurgeKind, SECOND, Tag};
@@ -9,12 +9,9 @@ use crate::purge::{Log, Validity};
 /// Past this many queued purges, the soft ones become one of everything, and then the others do.
 const QUEUE: usize = if cfg!(test) { 20_000 } else { 1_000_000 };
 
-/// The most delivered purges that are kept to be sent again.
-const REPEATS: usize = 5000;
-
-/// Replication is asynchronous, so a failover can lose the latest purges. Those delivered this
-/// recently are sent again after any break.
-const RESEND: Millis = 5 * SECOND;
+/// When the log is lost, the purges of its last so many seconds go into the new one, up to this many.
+const RECENT: Millis = 5 * SECOND;
+const MOST_RECENT: usize = 5000;
 
 #[derive(Default)]
 pub(super) struct Mirror {
@@ -25,10 +22,8 @@ pub(super) struct Mirror {
     queued: BTreeSet<Purge>,
     /// Sent, but not yet read back.
     sent: BTreeSet<Purge>,
-    delivered: VecDeque<(Millis, Purge)>,
-    /// When those that are being sent again were first delivered, so that a node which keeps losing
-    /// its connection does not repeat them for ever.
-    repeated: BTreeMap<Purge, Millis>,
+    /// The latest in the log, whichever node made them, each with its moment.
+    recent: VecDeque<(Purge, Millis)>,
 }
 
 impl Mirror {
@@ -45,11 +40,6 @@ impl Mirror {
     }
 
     pub(super) fn queue(&mut self, purge: Purge) {
-        self.repeated.remove(&purge);
-        self.enqueue(purge);
-    }
-
-    fn enqueue(&mut self, purge: Purge) {
         self.queued.insert(purge);
         if self.queued.len() > QUEUE {
             self.queued.retain(|purge| purge.kind != PurgeKind::Soft);
@@ -57,7 +47,6 @@ impl Mirror {
             if self.queued.len() > QUEUE / 2 {
                 self.queued = [Purge::hard(Tag::ALL)].into();
             }
-            self.repeated.clear();
         }
     }
 
@@ -69,47 +58,31 @@ impl Mirror {
     }
 
     /// The log has been read to its end, so it holds all that was sent.
-    pub(super) fn confirm(&mut self, now: Millis) {
+    pub(super) fn confirm(&mut self) {
         self.read_to = self.position();
-        for purge in std::mem::take(&mut self.sent) {
-            let at = self.repeated.remove(&purge).unwrap_or(now);
-            let place = self.delivered.partition_point(|&(other, _)| other <= at);
-            self.delivered.insert(place, (at, purge));
-        }
-        while self.delivered.len() > REPEATS
-            || self.delivered.front().is_some_and(|(at, _)| now - at > RESEND)
-        {
-            self.delivered.pop_front();
-        }
-    }
-
-    /// Queues again whatever a break may have lost.
-    pub(super) fn requeue(&mut self) {
-        self.resend_unconfirmed();
-        for (at, purge) in std::mem::take(&mut self.delivered).into_iter().rev() {
-            if !self.queued.contains(&purge) {
-                self.repeated.insert(purge, at);
-                self.enqueue(purge);
-            }
-        }
+        self.sent.clear();
     }
 
     pub(super) fn resend_unconfirmed(&mut self) {
-        std::mem::take(&mut self.sent).into_iter().for_each(|purge| self.enqueue(purge));
+        std::mem::take(&mut self.sent).into_iter().for_each(|purge| self.queue(purge));
     }
 
-    /// Takes in a page. Returns the purges for the local log, each with its moment, and whether
-    /// the log turned out to have been lost.
-    pub(super) fn apply(&mut self, page: &Page, now: Millis) -> (Vec<(Purge, Millis)>, bool) {
-        let mut purges = Vec::with_capacity(page.purges.len());
-        let lost = page.epoch != self.epoch && self.epoch != 0;
-        if page.epoch != self.epoch {
-            (self.epoch, self.log) = (page.epoch, Log::default());
-        }
-        if lost {
+    /// Takes in a page. Returns the purges for the local log, each with its moment. If the log turns
+    /// out to have been lost, it also returns the last purges that were read from it.
+    pub(super) fn apply(
+        &mut self,
+        page: &Page,
+        now: Millis,
+    ) -> (Vec<(Purge, Millis)>, Option<Vec<Purge>>) {
+        let (mut purges, mut lost) = (Vec::with_capacity(page.purges.len()), None);
+        if page.epoch != self.epoch && self.epoch != 0 {
             // Stale rather than gone, so that the entries refill the backend at the guard's pace.
             purges.push((Purge::soft(Tag::ALL), now));
-            self.requeue();
+            lost = Some(self.recent.drain(..).map(|(purge, _)| purge).collect());
+            self.resend_unconfirmed();
+        }
+        if page.epoch != self.epoch {
+            (self.epoch, self.log) = (page.epoch, Log::default());
         }
         if page.floor > self.log.head() {
             self.log.skip_to(page.floor);
@@ -119,7 +92,16 @@ impl Mirror {
             self.log.record(logged.purge, logged.number, now - logged.age);
             purges.push((logged.purge, now - logged.age));
         }
+        self.remember(page, now);
         (purges, lost)
+    }
+
+    fn remember(&mut self, page: &Page, now: Millis) {
+        let repeated = foldhash::HashSet::from_iter(page.purges.iter().map(|logged| logged.purge));
+        self.recent.retain(|(purge, at)| now - at <= RECENT && !repeated.contains(purge));
+        let new = page.purges.iter().filter(|logged| logged.age <= RECENT);
+        self.recent.extend(new.map(|logged| (logged.purge, now - logged.age)));
+        self.recent.drain(..self.recent.len().saturating_sub(MOST_RECENT));
     }
 
     pub(super) fn take_sweep(&mut self) -> bool {
@@ -173,7 +155,7 @@ mod tests {
     #[test]
     fn an_entry_is_trusted_only_within_what_the_mirror_has_seen() {
         let mut mirror = Mirror::default();
-        assert_eq!(mirror.apply(&page(7, 0, &[5]), 100), (vec![(A, 90)], false));
+        assert_eq!(mirror.apply(&page(7, 0, &[5]), 100), (vec![(A, 90)], None));
         assert_eq!(mirror.log.last_purges(&[A.tag]), (Some(90), None));
         let validities =
             [at(7, 4), at(7, 5), at(7, 6), at(8, 5)].map(|seen| mirror.validity(&[A.tag], seen));
@@ -198,49 +180,37 @@ mod tests {
             (mirror.validity(&[A.tag], at(7, 0)), mirror.undelivered()),
             (Validity::Purged, 2)
         );
-        mirror.confirm(0);
+        mirror.confirm();
         assert_eq!(mirror.validity(&[A.tag], at(7, 0)), Validity::Clean);
     }
 
     #[test]
-    fn a_new_epoch_makes_all_stale_and_sends_recent_purges_again() {
-        let mut mirror = Mirror::default();
-        mirror.apply(&page(7, 0, &[5]), 0);
-        for (purge, now) in [(Purge::hard(Tag(2)), 999), (A, 1000)] {
-            mirror.queue(purge);
-            mirror.send(500);
-            mirror.confirm(now);
-        }
-        mirror.confirm(1000 + RESEND);
-        assert_eq!(mirror.apply(&page(8, 0, &[]), 9), (vec![(Purge::soft(Tag::ALL), 9)], true));
-        assert_eq!((mirror.position(), mirror.send(500)), (at(8, 0), vec![vec![A]]));
+    fn a_new_epoch_makes_all_stale_and_gives_back_the_purges_that_were_recent_at_the_last_look() {
+        let lost_after = |last_look| {
+            let mut mirror = Mirror::default();
+            mirror.apply(&page(7, 0, &[5]), 10);
+            mirror.apply(&page(7, 0, &[]), last_look);
+            let (purges, lost) = mirror.apply(&page(8, 0, &[]), 60_000);
+            assert_eq!(
+                (purges, mirror.position()),
+                (vec![(Purge::soft(Tag::ALL), 60_000)], at(8, 0))
+            );
+            lost.unwrap()
+        };
+        assert_eq!([RECENT, RECENT + 1].map(lost_after), [vec![A], vec![]]);
     }
 
     #[test]
-    fn a_purge_is_not_repeated_for_ever_by_breaks_in_quick_succession() {
+    fn a_lost_log_costs_what_was_unconfirmed_and_a_bounded_part_of_the_rest() {
         let mut mirror = Mirror::default();
-        mirror.queue(A);
-        let sends = [0, 3000, 6000, 9000].map(|now| {
-            let batches = mirror.send(500).len();
-            mirror.confirm(now);
-            mirror.requeue();
-            batches
-        });
-        assert_eq!(sends, [1, 1, 1, 0]);
-    }
-
-    #[test]
-    fn a_break_repeats_what_was_unconfirmed_and_a_bounded_part_of_the_rest() {
-        let mut mirror = Mirror::default();
-        (1..=QUEUE as u64).for_each(|n| mirror.queue(Purge::soft(Tag(n))));
-        mirror.send(500);
-        mirror.confirm(0);
+        let logged = |number| Logged { purge: Purge::soft(Tag(number)), number, age: 0 };
+        let purges = (1..=QUEUE as u64).map(logged).collect();
+        mirror.apply(&Page { epoch: 7, purges, ..Page::default() }, 0);
         mirror.queue(A);
         mirror.send(500);
-        mirror.requeue();
-        let again = mirror.send(500).concat();
-        assert!(again.contains(&A));
-        assert_eq!(again.len(), REPEATS + 1);
+        let lost = mirror.apply(&page(8, 0, &[]), 0).1.unwrap();
+        assert_eq!((lost.len(), lost.last()), (MOST_RECENT, Some(&logged(QUEUE as u64).purge)));
+        assert_eq!(mirror.send(500), [[A]]);
     }
 
     #[test]

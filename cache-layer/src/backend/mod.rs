@@ -9,8 +9,7 @@ mod copies;
 mod deadline;
 #[cfg(feature = "disk")]
 pub(crate) mod disk;
-#[cfg(feature = "postgres")]
-mod duty;
+mod document;
 mod fleet;
 #[cfg(any(feature = "memcached", feature = "zookeeper"))]
 mod host;
@@ -23,7 +22,6 @@ mod notifier;
 mod orphans;
 #[cfg(feature = "redis")]
 pub(crate) mod redis;
-
 mod register;
 mod share;
 mod supervise;

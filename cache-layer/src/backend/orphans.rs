@@ -76,12 +76,11 @@ impl Orphans {
             }
         }
         drop(records);
-        let Some(lock) = backend.lock() else { return };
         loop {
             let mut connected = pin!(self.connected.notified());
             tokio::select! {
                 biased;
-                result = lock.release(slot, token, reason) => {
+                result = backend.release(slot, token, reason) => {
                     let Err(BackendError::Away(_)) = result else { return };
                     self.connection_wanted.notify_one();
                     connected.as_mut().await;

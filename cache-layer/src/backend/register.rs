@@ -1,5 +1,4 @@
-//! A small document that the whole fleet shares, such as its switches. It outlives a new version, and no
-//! purge applies to it.
+//! The document of which every node keeps a copy in step: the fleet's switches.
 //!
 //! A purge of a reserved tag tells the others to read it, so a fleet whose register is empty reads it
 //! only on connecting. Otherwise a node looks once a second, and writes back what the backend lacks.
@@ -11,35 +10,17 @@ use std::time::Duration;
 
 use tokio::time::timeout;
 
-use super::deadline::within;
 use super::fleet::Register;
-use super::{Claimed, Fleet, Health, Urgency, codec};
-use crate::core::{Content, Entry, FOREVER, Key, KeyBuf, LASTING, Lifetimes, Purge, Tag, Value};
+use super::{Fleet, Health};
+use crate::core::{Purge, Tag};
 use crate::purge::Validity;
+
+const NAME: &str = "modes";
 
 const EVERY: Duration = Duration::from_secs(1);
 
 /// No text's hash, for all practical purposes.
 const NOTICE: Tag = Tag(u64::from_be_bytes(*b"switches"));
-
-struct Document(Vec<u8>);
-
-impl Value for Document {
-    fn weight(&self) -> usize {
-        0
-    }
-
-    fn encode(&self, out: &mut Vec<u8>) {
-        out.extend(&self.0);
-    }
-}
-
-fn key() -> Key {
-    let mut key = KeyBuf::default();
-    key.field(&[]);
-    key.field(format!("{LASTING}modes").as_bytes());
-    key.finish(usize::MAX)
-}
 
 impl Fleet {
     pub(crate) fn share_register(&self, register: Arc<dyn Register>) {
@@ -86,15 +67,12 @@ impl Fleet {
         }
         let mut is_in_step = self.read_register().await;
         if is_in_step == Some(false)
-            && let Some(lease) = self.seize(&key(), fastrand::u64(1..)).await
+            && let Some(lease) = self.seize(&Self::key(NAME), fastrand::u64(1..)).await
         {
             // Another node may have written while this one waited for the lease.
             self.read_register().await;
             *owes_notice = true;
-            let content =
-                Content::Value(Box::new(Document(self.own_register().unwrap_or_default())));
-            let entry = Entry::new(0, content, Lifetimes::fresh_for(FOREVER), 0, 0);
-            lease.commit(&key(), &entry, None, self.position()).await;
+            lease.write_document(&self.own_register().unwrap_or_default()).await;
             is_in_step = self.read_register().await;
         }
         if is_in_step == Some(true) && std::mem::take(&mut *owes_notice) {
@@ -103,24 +81,14 @@ impl Fleet {
         is_in_step == Some(true)
     }
 
-    /// Merges the backend's copy into this node's, and says whether it needs no writing. A failure is
-    /// not held against the backend: on a cluster, only its shard may be away.
+    /// Merges the backend's copy into this node's, and says whether it needs no writing.
     async fn read_register(&self) -> Option<bool> {
-        let claim = self.claim(&key(), self.node | 1, Urgency::Read);
-        let decode = |bytes: &[u8]| Some(Box::new(Document(bytes.into())) as _);
-        let found = match within(self.config.deadline, self.backend.claim(&claim)).await.ok()? {
-            Claimed::Entry { bytes, .. } => codec::decode(&bytes, decode),
-            _ => None,
-        };
-        let Some((Document(shared), seen)) =
-            found.as_ref().and_then(|(it, seen)| Some((it.value()?, *seen)))
-        else {
-            return Some(self.own_register().is_none());
-        };
-        self.register.copy.get().inspect(|copy| copy.merge(shared));
-        // No purge applies to it, but a backend without a lock sweeps out what it takes for purged.
-        let may_be_swept = self.backend.lock().is_none()
+        let (shared, seen) = self.read_document(&Self::key(NAME)).await?;
+        self.register.copy.get().inspect(|copy| copy.merge(&shared));
+        // No purge applies to it, but the disk sweeps out what it takes for purged.
+        let may_be_swept = !shared.is_empty()
+            && !self.is_shared()
             && self.mirror.lock().validity(&[], seen) == Validity::Purged;
-        Some(self.own_register().is_none_or(|own| own == *shared) && !may_be_swept)
+        Some(self.own_register().is_none_or(|own| own == shared) && !may_be_swept)
     }
 }

@@ -6,11 +6,11 @@ use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures_util::future::maybe_done;
+use futures_util::future::{OptionFuture, maybe_done};
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 
 use super::deadline::within;
-use super::{BackendError, Fleet, Health, Notices};
+use super::{BackendError, Fleet, Health};
 use crate::core::{Purge, PurgeSource, Tag};
 use crate::guard::Limit;
 use crate::store::Memory;
@@ -32,19 +32,16 @@ impl Fleet {
     /// a budget. If this is dropped unfinished, as a task is with its runtime, it can be run again.
     pub(crate) async fn run(&self, limit: &Arc<Limit>, ceiling: usize, store: &Memory) {
         let unfinished = scopeguard::guard((), |()| _ = self.set_health(Health::Starting));
-        self.supervise(limit, ceiling, store).await;
-        scopeguard::ScopeGuard::into_inner(unfinished);
-    }
-
-    async fn supervise(&self, limit: &Arc<Limit>, ceiling: usize, store: &Memory) {
-        let mut opening = pin!(maybe_done(self.open_copies()));
+        let (copies, locks) = (self.config.copies.as_ref(), self.config.locks.as_ref());
+        let opening = OptionFuture::from(copies.map(|it| it.open(&self.notifier, self.node | 1)));
+        let mut opening = pin!(maybe_done(opening));
         let mut orphans = pin!(maybe_done(self.orphans.end_all(&*self.backend, &self.closed)));
         tokio::select! {
             biased;
             () = self.closed.cancelled() => {}
             () = self.stay_connected() => {}
             never = self.keep_sharing(limit, ceiling) => match never {},
-            never = self.run_locks() => match never {},
+            Some(never) = OptionFuture::from(locks.map(|it| it.run(&self.notifier))) => match never {},
             never = self.keep_register() => match never {},
             never = self.keep_sweeping(store) => match never {},
             _ = async { tokio::join!(&mut opening, &mut orphans, pending::<()>()) } => {}
@@ -65,26 +62,14 @@ impl Fleet {
             tracing::warn!(purges, "the cache stopped with purges that never reached {name}");
         }
         self.backend.close().await;
-        if let Some(copies) = &self.config.copies {
+        if let Some(copies) = copies {
             opening.await;
             copies.backend.close().await;
         }
-        if let Some(locks) = &self.config.locks {
+        if let Some(locks) = locks {
             locks.close().await;
         }
-    }
-
-    async fn open_copies(&self) {
-        if let Some(copies) = &self.config.copies {
-            copies.open(&self.notifier, self.node | 1).await;
-        }
-    }
-
-    async fn run_locks(&self) -> Infallible {
-        match &self.config.locks {
-            Some(locks) => locks.run(&self.notifier).await,
-            None => pending().await,
-        }
+        scopeguard::ScopeGuard::into_inner(unfinished);
     }
 
     async fn stay_connected(&self) {
@@ -96,7 +81,6 @@ impl Fleet {
             if let Some(error) = error {
                 self.note_absence(&error, None);
             }
-            self.mirror.lock().requeue();
             // The backend is not trusted again before the next probe, but others wait for these leases.
             let for_orphans = async {
                 self.orphans.connection_wanted.notified().await;
@@ -107,24 +91,25 @@ impl Fleet {
         }
     }
 
-    async fn connect(&self) -> Result<Notices, BackendError> {
-        let notices = within(self.connect_deadline(), self.backend.connect(&self.notifier)).await?;
+    async fn connect(&self) -> Result<bool, BackendError> {
+        let has_notices =
+            within(self.connect_deadline(), self.backend.connect(&self.notifier)).await?;
         self.orphans.connected.notify_waiters();
-        Ok(notices)
+        Ok(has_notices)
     }
 
     /// Connects, delivers the queue and catches up, all before any entry is trusted.
     async fn join(&self) -> Result<(), BackendError> {
-        let notices = self.connect().await?;
+        let has_notices = self.connect().await?;
         let suspect = self.state.lock().suspect;
-        if let Some((slot, lock)) = suspect.zip(self.backend.lock()) {
-            within(self.config.deadline, lock.renew(slot, 0, 1)).await?;
+        if let Some(slot) = suspect {
+            within(self.config.deadline, self.backend.renew(slot, 0, 1)).await?;
         }
         // First, since what the log sets off, such as a warm-up, expects the backend to be up at once.
         self.join_register().await;
         self.flush().await?;
         let mut state = self.state.lock();
-        (state.notices, state.suspect) = (notices, None);
+        (state.has_notices, state.suspect) = (has_notices, None);
         Ok(())
     }
 
@@ -153,7 +138,7 @@ impl Fleet {
     }
 
     async fn keep_reading(&self) -> Result<Infallible, BackendError> {
-        let interval = if self.state.lock().notices.purges { TICK } else { POLL };
+        let interval = if self.state.lock().has_notices { TICK } else { POLL };
         let mut began = Instant::now();
         loop {
             let notice = async {
@@ -192,7 +177,7 @@ impl Fleet {
                 self.emptied.notify_waiters();
             }
             if !more && batches.is_empty() {
-                self.mirror.lock().confirm(self.clock.now());
+                self.mirror.lock().confirm();
                 self.count_writes(0);
                 return Ok(());
             }
@@ -213,10 +198,11 @@ impl Fleet {
         // a purge, and then read a value that has yet to see it.
         let mut mirror = self.mirror.lock();
         let (purges, lost) = mirror.apply(&page, self.clock.now());
-        // A node that could not connect at first does not know whether there was an earlier log.
-        if self.backend.is_volatile()
-            && (lost || (from.epoch == 0 && self.health() == Health::Away))
-        {
+        if !self.backend.is_volatile() {
+            // Other nodes may not have read these yet, and would only take their entries for stale.
+            lost.iter().flatten().for_each(|&purge| mirror.queue(purge));
+        } else if lost.is_some() || (from.epoch == 0 && self.health() == Health::Away) {
+            // A node that could not connect at first does not know whether there was an earlier log.
             self.purge_log.record(Purge::hard(Tag::ALL), self.clock.now());
         }
         self.purge_log.counts.add(PurgeSource::Fleet, foreign.count());
@@ -227,6 +213,6 @@ impl Fleet {
         if mirror.take_sweep() {
             self.sweep_wanted.notify_one();
         }
-        Ok((page.more, lost))
+        Ok((page.more, lost.is_some()))
     }
 }

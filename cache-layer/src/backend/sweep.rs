@@ -27,7 +27,9 @@ type Ranked = BTreeMap<(bool, Option<u32>), Vec<(Key, u64)>>;
 
 impl Fleet {
     pub(super) async fn keep_sweeping(&self, store: &Memory) -> Infallible {
-        let Some(upkeep) = self.backend.upkeep() else { return std::future::pending().await };
+        if !self.is_shared() {
+            return std::future::pending().await;
+        }
         let mut previous = self.clock.now();
         loop {
             self.sweep_wanted.notified().await;
@@ -37,7 +39,7 @@ impl Fleet {
                 for chunk in rank.chunks(CHUNK) {
                     let mark = |(key, id): &(Key, u64)| {
                         let slot = Slot::of(key);
-                        self.call(Some(slot), upkeep.mark_checked(slot, *id, position))
+                        self.call(Some(slot), self.backend.mark_checked(slot, *id, position))
                     };
                     while join_all(chunk.iter().map(mark)).await.contains(&None)
                         && self.health() == Health::Away

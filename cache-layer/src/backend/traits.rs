@@ -1,7 +1,6 @@
-//! What a fleet needs of a backend, by capability: entries and a purge log always, and a lock,
-//! upkeep and a budget where it has them. Every call may be carried out twice, and must mean the same
-//! as once.
+//! What a fleet needs of a backend. Every call may be carried out twice, and must mean the same as once.
 
+use std::future::ready;
 use std::sync::Arc;
 
 use futures_util::future::BoxFuture;
@@ -15,8 +14,9 @@ pub(crate) trait Backend: Send + Sync + 'static {
     /// What log lines call it.
     fn name(&self) -> &'static str;
 
-    /// Connects anew.
-    fn connect<'a>(&'a self, notifier: &'a Arc<Notifier>) -> Reply<'a, Notices>;
+    /// Connects anew. Returns whether `notifier` will hear of leases and purges, which are otherwise
+    /// polled for.
+    fn connect<'a>(&'a self, notifier: &'a Arc<Notifier>) -> Reply<'a, bool>;
 
     /// Checks, once a second, that the connection still leads to the right place.
     fn check(&self) -> Reply<'_, ()>;
@@ -61,50 +61,37 @@ pub(crate) trait Backend: Send + Sync + 'static {
     /// Hears whether a crash now could lose the purge of a write. It must be quick.
     fn note_dirty(&self, _: bool) {}
 
-    /// `None` if only this process uses it, so that every lease is free and none is lost.
-    fn lock(&self) -> Option<&dyn Lock> {
-        None
+    /// Whether other processes use it too. If none does, every lease is free and none is lost, and it
+    /// keeps its own entries usable. The defaults of the calls below suit such a backend.
+    fn is_shared(&self) -> bool {
+        true
     }
 
-    fn upkeep(&self) -> Option<&dyn Upkeep> {
-        None
+    /// Extends a lease. Returns whether the token still holds it.
+    fn renew(&self, _: Slot, _token: u64, _term: Millis) -> Reply<'_, bool> {
+        Box::pin(ready(Ok(true)))
     }
 
-    fn budget(&self) -> Option<&dyn SharedBudget> {
-        None
-    }
-}
-
-/// The leases that [`Backend::claim`] grants, where other nodes compete for them.
-pub(crate) trait Lock: Sync {
-    /// Extends a lease. Returns whether `token` still holds it.
-    fn renew(&self, slot: Slot, token: u64, lease: Millis) -> Reply<'_, bool>;
-
-    /// Ends the lease with nothing stored, if `token` still holds it. If it does not, the waiters are
+    /// Ends the lease with nothing stored, if the token still holds it. If it does not, the waiters are
     /// notified all the same, since the note that they wait was lost with the lease.
-    fn release(&self, slot: Slot, token: u64, reason: Option<ReleaseReason>) -> Reply<'_, ()>;
-}
+    fn release(&self, _: Slot, _token: u64, _: Option<ReleaseReason>) -> Reply<'_, ()> {
+        Box::pin(ready(Ok(())))
+    }
 
-/// For a backend that expires entries and cannot sweep them itself.
-pub(crate) trait Upkeep: Sync {
-    /// Keeps the entry with this id for `ttl` from now, without changing its age.
-    fn extend(&self, slot: Slot, id: u64, ttl: Millis) -> Reply<'_, ()>;
+    /// Keeps the entry with this id for a TTL from now, without changing its age.
+    fn extend(&self, _: Slot, _id: u64, _ttl: Millis) -> Reply<'_, ()> {
+        Box::pin(ready(Ok(())))
+    }
 
-    /// Notes that no purge up to `position` has touched the entry with this id.
-    fn mark_checked(&self, slot: Slot, id: u64, position: Position) -> Reply<'_, ()>;
-}
+    /// Notes that no purge up to this position has touched the entry with this id.
+    fn mark_checked(&self, _: Slot, _id: u64, _: Position) -> Reply<'_, ()> {
+        Box::pin(ready(Ok(())))
+    }
 
-/// The fleet-wide limit on loads.
-pub(crate) trait SharedBudget: Sync {
-    /// Reports this node's use of the limit, and returns its share.
-    fn share(&self, report: Report) -> Reply<'_, usize>;
-}
-
-/// What a connection tells the [`Notifier`] of. The rest is polled for.
-#[derive(Clone, Copy, Debug, Default)]
-pub(crate) struct Notices {
-    pub(crate) leases: bool,
-    pub(crate) purges: bool,
+    /// Reports this node's use of the fleet-wide limit on loads, and returns its share.
+    fn share(&self, report: Report) -> Reply<'_, usize> {
+        Box::pin(ready(Ok(report.budget)))
+    }
 }
 
 #[derive(Clone, Debug)]
@@ -144,6 +131,16 @@ impl Slot {
         }
     }
 
+    /// One hash for the slot in this version of the application, and in a namespace if one is given.
+    #[cfg(any(feature = "disk", feature = "memcached", feature = "zookeeper"))]
+    pub(super) fn name(self, namespace: Option<&str>, version: &str) -> u128 {
+        let mut key = crate::core::KeyBuf::default();
+        namespace.inspect(|namespace| key.field(namespace.as_bytes()));
+        key.field(if self.lasting { b"" } else { version.as_bytes() });
+        key.field(&self.variant.unwrap_or(self.base).to_be_bytes());
+        u128::from_be_bytes(digest(key.bytes()))
+    }
+
     /// The number in the notice that this slot's lease has ended.
     pub(crate) fn bucket(self) -> u16 {
         self.variant.unwrap_or(self.base) as u16
@@ -162,6 +159,13 @@ pub(crate) enum Urgency {
     Write,
     /// A write that has waited long enough: take the lease from whoever holds it.
     Seize,
+}
+
+#[cfg(any(feature = "disk", feature = "memcached"))]
+impl Urgency {
+    pub(super) fn writes(self) -> bool {
+        matches!(self, Self::Write | Self::Seize)
+    }
 }
 
 #[derive(Clone, Debug)]

@@ -33,4 +33,4 @@ pub(crate) use spelling::{usual_spelling, usual_tag};
 pub(crate) use tag::{MAX_INHERITED_TAGS, MAX_TAGS, Purge, PurgeKind, PurgeSource, Tag};
 pub(crate) use tag_names::with_tag_names;
 pub(crate) use thread::thread_number;
-pub(crate) use time::{Clock, FOREVER, Millis, SECOND, duration, millis};
+pub(crate) use time::{Clock, FOREVER, Millis, SECOND, duration, millis, unix_time};

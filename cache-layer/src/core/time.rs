@@ -22,6 +22,11 @@ pub(crate) fn duration(span: Millis) -> Duration {
     Duration::from_millis(span.clamp(0, FOREVER) as u64)
 }
 
+/// The wall clock, for what must outlast the process.
+pub(crate) fn unix_time() -> Millis {
+    std::time::SystemTime::UNIX_EPOCH.elapsed().map_or(0, millis)
+}
+
 /// Reads tokio's clock, which tests can pause.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Clock(Instant);

@@ -14,7 +14,7 @@ use super::context::Context;
 use super::error::FollowError;
 use super::feed::{Feed, Target};
 use super::follower::Follower;
-use super::progress::{Progress, keep_bound};
+use super::progress::{Watcher, keep_bound};
 use super::reader::Reader;
 use super::setup;
 use super::source::{Source, StartSource};
@@ -255,7 +255,7 @@ impl FollowerBuilder {
                 biased;
                 never = keep_bound(&context) => never,
                 never = source => never,
-                never = Progress::run(&context) => never,
+                never = Watcher::run(&context) => never,
                 never = Reader::run(&context) => never,
             }
         });

@@ -14,7 +14,7 @@ use super::purges::Purges;
 use super::slot::{Announcement, Slot};
 use super::source::{Following, Source};
 use crate::backend::Fleet;
-use crate::core::{Purge, PurgeKind, PurgeSource};
+use crate::core::{Key, Purge, PurgeKind, PurgeSource};
 use crate::engine::Engine;
 use crate::modes::Modes;
 use crate::purge::FollowerState;
@@ -64,6 +64,11 @@ impl Context {
     /// Between looks at the slot, and at the tables.
     pub(super) fn tick(&self) -> Duration {
         (self.config.max_staleness / 5).min(Duration::from_secs(1))
+    }
+
+    /// Every version of the application shares it, as they share the slot.
+    pub(super) fn key(&self, what: &str) -> Key {
+        Fleet::key(&format!("postgres:{}:{}:{what}", self.server, self.config.slot))
     }
 
     /// Names the fleet's purge log. It changes when the log is lost.

@@ -15,7 +15,6 @@ use super::error::{FollowError, Result};
 use super::slot::Session;
 use super::stream::Stream;
 use super::visibility::Servers;
-use crate::core::{Key, KeyBuf, LASTING};
 
 pub(super) struct Gap<'a> {
     context: &'a Context,
@@ -40,13 +39,14 @@ impl<'a> Gap<'a> {
         let versions = versions.chain(context.source().map(|source| source.version())).collect();
         let mut gap = Self { context, session, closed_in: None, pending: None, versions };
         let Some(fleet) = context.fleet() else { return Ok(gap) };
-        let (key, epoch) = (key(context, "note"), context.epoch());
-        let away = || FollowError::new("the backend is away");
-        let token = || context.engine.next_id();
-        if can_replay && fleet.read_note(&key, token()).await.ok_or_else(away)? == gap.note(epoch) {
+        let (epoch, away) = (context.epoch(), || FollowError::new("the backend is away"));
+        if can_replay
+            && fleet.read_document(&context.key("note")).await.ok_or_else(away)?.0
+                == gap.note(epoch)
+        {
             gap.closed_in = Some(epoch);
-        } else {
-            fleet.write_note(&key, token(), b"gap").await.ok_or_else(away)?;
+        } else if !gap.write_note(b"gap").await {
+            return Err(away());
         }
         Ok(gap)
     }
@@ -69,10 +69,8 @@ impl<'a> Gap<'a> {
             context.deliver(context.purge_everything()).await;
             self.closed_in = Some(epoch);
         }
-        if let Some(fleet) = context.fleet()
-            && self.pending.as_ref().is_some_and(|pending| Arc::strong_count(pending) == 1)
-            && let (key, token) = (key(context, "note"), context.engine.next_id())
-            && fleet.write_note(&key, token, &self.note(epoch)).await.is_some()
+        if self.pending.as_ref().is_some_and(|pending| Arc::strong_count(pending) == 1)
+            && self.write_note(&self.note(epoch)).await
         {
             self.pending = None;
         }
@@ -84,16 +82,12 @@ impl<'a> Gap<'a> {
         (&self.versions, self.context.state.stamp.0, &self.session.history, epoch).hash(&mut hash);
         hash.digest().to_le_bytes()
     }
-}
 
-/// Every version of the application shares it, as they share the slot.
-pub(super) fn key(context: &Context, what: &str) -> Key {
-    let mut key = KeyBuf::default();
-    key.field(&[]);
-    key.display(format_args!(
-        "{LASTING}postgres:{}:{}:{what}",
-        context.server, context.config.slot
-    ));
-    let length = key.bytes().len();
-    key.finish(length)
+    async fn write_note(&self, note: &[u8]) -> bool {
+        let Some(fleet) = self.context.fleet() else { return true };
+        match fleet.seize(&self.context.key("note"), self.context.engine.next_id()).await {
+            Some(lease) => lease.write_document(note).await,
+            None => false,
+        }
+    }
 }

@@ -22,7 +22,7 @@ use crate::purge::PATIENCE;
 const FIRST_PAUSE: Duration = Duration::from_millis(2);
 const MOST_MARKS: usize = 4096;
 
-pub(super) struct Progress<'a> {
+pub(super) struct Watcher<'a> {
     context: &'a Context,
     client: Client,
     /// The ends of the log that have yet to be reached, each with a moment before it was read.
@@ -34,14 +34,14 @@ pub(super) struct Progress<'a> {
     has_missed: bool,
 }
 
-impl<'a> Progress<'a> {
+impl<'a> Watcher<'a> {
     pub(super) async fn run(context: &'a Context) -> Infallible {
         let client = Client::new(&context.config.primary);
         let (marks, log_end, epochs) = (VecDeque::new(), Lsn(0), [context.epoch(); 2]);
-        let mut progress = Self { context, client, marks, log_end, epochs, has_missed: false };
+        let mut watcher = Self { context, client, marks, log_end, epochs, has_missed: false };
         let (mut next_mark, mut pause, mut has_failed) = (Instant::now(), FIRST_PAUSE, false);
         loop {
-            let is_idle = progress.marks.is_empty() || has_failed;
+            let is_idle = watcher.marks.is_empty() || has_failed;
             let next_look = if is_idle { next_mark } else { next_mark.min(Instant::now() + pause) };
             let is_awaited =
                 timeout_at(next_look, context.state.is_awaited.notified()).await.is_ok();
@@ -51,12 +51,12 @@ impl<'a> Progress<'a> {
             }
             let is_new = is_awaited || (marks && is_idle);
             pause = if is_new { FIRST_PAUSE } else { (pause + pause / 2).min(context.tick()) };
-            let looked = progress.look(marks, is_awaited || (marks && !is_idle)).await;
+            let looked = watcher.look(marks, is_awaited || (marks && !is_idle)).await;
             // One mark is of the last tick, and is given until the next.
             let is_late = |(at, _): &(Instant, Lsn)| at.elapsed() > PATIENCE + context.tick();
             context.state.progress.send_modify(|it| {
                 it.is_unreachable = looked.is_err();
-                it.is_stalled = looked.is_err() || progress.marks.front().is_some_and(is_late);
+                it.is_stalled = looked.is_err() || watcher.marks.front().is_some_and(is_late);
             });
             if let Err(error) = &looked {
                 if !has_failed {

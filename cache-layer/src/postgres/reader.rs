@@ -12,7 +12,7 @@ use tokio::time::{Instant, sleep};
 use super::catalog::{Catalog, refuse};
 use super::context::Context;
 use super::error::{FollowError, Result};
-use super::gap::{self, Gap};
+use super::gap::Gap;
 use super::purges::Purges;
 use super::slot::{self, Announcement, Session, Slot};
 use super::stream::Stream;
@@ -63,7 +63,7 @@ impl<'a> Reader<'a> {
         if !fleet.is_joined() {
             return Ok(());
         }
-        let (key, token) = (gap::key(self.context, "lease"), self.context.engine.next_id());
+        let (key, token) = (self.context.key("lease"), self.context.engine.next_id());
         let Some(lease) = fleet.try_lease(&key, token).await else { return Ok(()) };
         let outcome = tokio::select! {
             biased;

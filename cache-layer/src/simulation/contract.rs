@@ -11,8 +11,7 @@ use tokio::time::{sleep, timeout};
 use super::redis::{Model, Notice};
 use crate::backend::redis::{Location, PAGE, Redis};
 use crate::backend::{
-    Backend, Claim, Claimed, Fence, Lock, Notifier, Page, Position, Record, ReleaseReason, Slot,
-    Upkeep, Urgency,
+    Backend, Claim, Claimed, Fence, Notifier, Page, Position, Record, ReleaseReason, Slot, Urgency,
 };
 use crate::core::{Millis, Purge, PurgeKind, Tag};
 use crate::purge::CAPACITY;

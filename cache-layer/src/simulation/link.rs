@@ -14,8 +14,8 @@ use super::scenario::DEADLINE;
 use super::world::Shared;
 use super::zookeeper::is_reachable;
 use crate::backend::{
-    Acquired, Backend, BackendError, Claim, Claimed, Lock, LockService, Notices, Notifier, Page,
-    Position, Record, ReleaseReason, Reply, Slot, Upkeep,
+    Acquired, Backend, BackendError, Claim, Claimed, LockService, Notifier, Page, Position, Record,
+    ReleaseReason, Reply, Slot,
 };
 use crate::core::{Millis, Purge, duration};
 
@@ -63,9 +63,9 @@ impl Backend for Link {
         "the model"
     }
 
-    fn connect<'a>(&'a self, notifier: &'a Arc<Notifier>) -> Reply<'a, Notices> {
+    fn connect<'a>(&'a self, notifier: &'a Arc<Notifier>) -> Reply<'a, bool> {
         self.shared.lock().network.wires[self.node].notifier = Arc::downgrade(notifier);
-        self.send(false, |_| Notices { leases: true, purges: true })
+        self.send(false, |_| true)
     }
 
     fn check(&self) -> Reply<'_, ()> {
@@ -91,16 +91,6 @@ impl Backend for Link {
         self.send(false, move |redis| redis.exchange(from, &purges, spare))
     }
 
-    fn lock(&self) -> Option<&dyn Lock> {
-        Some(self)
-    }
-
-    fn upkeep(&self) -> Option<&dyn Upkeep> {
-        Some(self)
-    }
-}
-
-impl Lock for Link {
     fn renew(&self, slot: Slot, token: u64, lease: Millis) -> Reply<'_, bool> {
         self.send(false, move |redis| redis.renew(slot, token, lease))
     }
@@ -108,9 +98,7 @@ impl Lock for Link {
     fn release(&self, slot: Slot, token: u64, reason: Option<ReleaseReason>) -> Reply<'_, ()> {
         self.send(false, move |redis| redis.release(slot, token, reason))
     }
-}
 
-impl Upkeep for Link {
     fn extend(&self, slot: Slot, id: u64, ttl: Millis) -> Reply<'_, ()> {
         self.send(false, move |redis| redis.extend(slot, id, ttl))
     }

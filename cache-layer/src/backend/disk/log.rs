@@ -5,14 +5,11 @@ use redb::{
     WriteTransaction,
 };
 
-use crate::backend::{Logged, Page, Position};
-use crate::core::{Millis, Purge, PurgeKind, Tag};
+use crate::backend::{Logged, Page, Position, codec};
+use crate::core::{Millis, Purge, Tag};
 
 /// The most purges read in one call.
 const PAGE: usize = 2000;
-
-/// A kind is stored as its place here.
-const KINDS: [PurgeKind; 3] = [PurgeKind::Hard, PurgeKind::Soft, PurgeKind::Added];
 
 /// A tag and a kind.
 type Subject = (u64, u8);
@@ -21,7 +18,7 @@ const PURGES: TableDefinition<u64, (Subject, Millis)> = TableDefinition::new("pu
 const NUMBERS: TableDefinition<Subject, u64> = TableDefinition::new("numbers");
 
 /// The epoch and the floor.
-const MARKS: TableDefinition<(), (u64, u64)> = TableDefinition::new("marks");
+const BOUNDS: TableDefinition<(), (u64, u64)> = TableDefinition::new("marks");
 
 /// Appends `purges` and drops the oldest beyond `capacity`. A new log takes `spare_epoch`.
 pub(super) fn append(
@@ -31,14 +28,12 @@ pub(super) fn append(
     spare_epoch: u64,
     now: Millis,
 ) -> Result<(), Error> {
-    let mut marks = transaction.open_table(MARKS)?;
+    let mut bounds = transaction.open_table(BOUNDS)?;
     let (mut log, mut numbers) =
         (transaction.open_table(PURGES)?, transaction.open_table(NUMBERS)?);
-    let (epoch, mut floor) = marks.get(())?.map_or((spare_epoch, 0), |marks| marks.value());
+    let (epoch, mut floor) = bounds.get(())?.map_or((spare_epoch, 0), |bounds| bounds.value());
     let head = log.last()?.map_or(0, |(number, _)| number.value());
-    for (number, purge) in (head + 1..).zip(purges) {
-        let kind = KINDS.iter().position(|&kind| kind == purge.kind).unwrap_or(0);
-        let subject = (purge.tag.0, kind as u8);
+    for (number, subject) in (head + 1..).zip(purges.iter().map(codec::encode_purge)) {
         if let Some(earlier) = numbers.insert(subject, number)? {
             log.remove(earlier.value())?;
         }
@@ -50,21 +45,21 @@ pub(super) fn append(
             numbers.remove(purge.value().0)?;
         }
     }
-    marks.insert((), (epoch, floor))?;
+    bounds.insert((), (epoch, floor))?;
     Ok(())
 }
 
 /// Judges entries within a write.
-pub(super) struct Reader<'a> {
+pub(super) struct Judge<'a> {
     numbers: Table<'a, Subject, u64>,
     floor: u64,
     pub(super) head: Position,
 }
 
-impl<'a> Reader<'a> {
+impl<'a> Judge<'a> {
     pub(super) fn open(transaction: &'a WriteTransaction) -> Result<Self, Error> {
-        let (marks, log) = (transaction.open_table(MARKS)?, transaction.open_table(PURGES)?);
-        let (epoch, floor) = marks.get(())?.map(|marks| marks.value()).unwrap_or_default();
+        let (bounds, log) = (transaction.open_table(BOUNDS)?, transaction.open_table(PURGES)?);
+        let (epoch, floor) = bounds.get(())?.map(|bounds| bounds.value()).unwrap_or_default();
         let number = log.last()?.map_or(0, |(number, _)| number.value());
         let numbers = transaction.open_table(NUMBERS)?;
         Ok(Self { numbers, floor, head: Position { epoch, number } })
@@ -93,15 +88,14 @@ pub(super) fn read(
     from: Position,
     now: Millis,
 ) -> Result<Page, Error> {
-    let (marks, log) = (transaction.open_table(MARKS)?, transaction.open_table(PURGES)?);
-    let (epoch, floor) = marks.get(())?.map(|marks| marks.value()).unwrap_or_default();
+    let (bounds, log) = (transaction.open_table(BOUNDS)?, transaction.open_table(PURGES)?);
+    let (epoch, floor) = bounds.get(())?.map(|bounds| bounds.value()).unwrap_or_default();
     let first = if epoch == from.epoch { from.number + 1 } else { 0 };
     let mut purges = Vec::new();
     for row in log.range(first..)?.take(PAGE) {
         let (number, purge) = row?;
-        let ((tag, kind), at) = purge.value();
-        let kind = KINDS.get(usize::from(kind)).copied().unwrap_or(PurgeKind::Hard);
-        let purge = Purge { tag: Tag(tag), kind };
+        let (subject, at) = purge.value();
+        let purge = codec::decode_purge(subject);
         purges.push(Logged { purge, number: number.value(), age: (now - at).max(0) });
     }
     Ok(Page { epoch, floor, more: purges.len() == PAGE, purges })

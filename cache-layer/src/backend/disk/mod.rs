@@ -17,6 +17,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 use parking_lot::Mutex;
 use tokio::task::spawn_blocking;
@@ -24,13 +25,13 @@ use tokio::task::spawn_blocking;
 use self::backlog::Backlog;
 use self::budget::Budget;
 pub(crate) use self::budget::LEAST_BYTES;
-use self::entries::{Name, Row};
+use self::entries::Row;
 use self::store::Store;
 use super::{
-    Backend, BackendError, Claim, Claimed, Notices, Notifier, Page, Position, Record,
-    ReleaseReason, Reply, Slot, Urgency,
+    Backend, BackendError, Claim, Claimed, Notifier, Page, Position, Record, ReleaseReason, Reply,
+    Slot, Urgency,
 };
-use crate::core::{KeyBuf, Purge, digest};
+use crate::core::Purge;
 
 /// How long one call may take. A purge waits for the disk to flush, which a busy one does slowly.
 pub(crate) const DEADLINE: Duration = Duration::from_secs(3);
@@ -70,13 +71,6 @@ impl Disk {
         Self { shared: Arc::new(shared), version: version.into() }
     }
 
-    fn name_of(&self, slot: Slot) -> Name {
-        let mut key = KeyBuf::default();
-        key.field(if slot.lasting { b"" } else { self.version.as_bytes() });
-        key.field(&slot.variant.unwrap_or(slot.base).to_be_bytes());
-        Name::from_be_bytes(digest(key.bytes()))
-    }
-
     /// Runs `work` off the async threads.
     async fn run<T: Send + 'static>(
         &self,
@@ -103,9 +97,10 @@ impl Shared {
         }
     }
 
-    fn close(&self) {
+    fn close(&self) -> Result<(), BackendError> {
         self.flush();
         self.store.close();
+        Ok(())
     }
 
     fn flush(&self) {
@@ -156,13 +151,15 @@ impl Backend for Disk {
         "the disk store"
     }
 
+    fn is_shared(&self) -> bool {
+        false
+    }
+
     /// Nobody else writes the log, so there is nothing to poll for.
-    fn connect<'a>(&'a self, _: &'a Arc<Notifier>) -> Reply<'a, Notices> {
+    fn connect<'a>(&'a self, _: &'a Arc<Notifier>) -> Reply<'a, bool> {
         // A writer that had yet to start may have gone with an earlier runtime.
         self.shared.backlog.lock().has_writer = false;
-        Box::pin(
-            self.run(|shared| shared.store.open().map(|()| Notices { leases: true, purges: true })),
-        )
+        Box::pin(self.run(|shared| shared.store.open().map(|()| true)))
     }
 
     fn check(&self) -> Reply<'_, ()> {
@@ -170,21 +167,15 @@ impl Backend for Disk {
     }
 
     fn close(&self) -> BoxFuture<'_, ()> {
-        Box::pin(async {
-            let close = |shared: &Shared| {
-                shared.close();
-                Ok(())
-            };
-            let _ = self.run(close).await;
-        })
+        Box::pin(self.run(Shared::close).map(drop))
     }
 
     fn claim<'a>(&'a self, claim: &'a Claim) -> Reply<'a, Claimed> {
         Box::pin(async move {
-            let name = self.name_of(claim.slot);
+            let name = claim.slot.name(None, &self.version);
             let waiting = self.shared.backlog.lock().get(name);
             let row = match waiting {
-                _ if matches!(claim.urgency, Urgency::Write | Urgency::Seize) => None,
+                _ if claim.urgency.writes() => None,
                 Some(row) => Some((Arc::unwrap_or_clone(row), Position::default())),
                 None if self.shared.store.is_reopening() => None,
                 None => {
@@ -208,9 +199,9 @@ impl Backend for Disk {
         Box::pin(async move {
             self.shared.store.check()?;
             for Record { slot, age, bytes, .. } in records {
-                let (name, written_at) = (self.name_of(*slot), self.shared.store.now() - age);
+                let written_at = self.shared.store.now() - age;
                 let row = Row { id: token, written_at, bytes: bytes.clone() };
-                self.shared.backlog.lock().push(name, row);
+                self.shared.backlog.lock().push(slot.name(None, &self.version), row);
             }
             if !std::mem::replace(&mut self.shared.backlog.lock().has_writer, true) {
                 let shared = self.shared.clone();

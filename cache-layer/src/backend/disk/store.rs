@@ -8,14 +8,14 @@ use std::path::PathBuf;
 use std::sync::OnceLock;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
-use std::time::{Instant, SystemTime};
+use std::time::Instant;
 
 use parking_lot::{Mutex, RwLock, RwLockWriteGuard};
 use redb::{Database, Error, ReadTransaction, ReadableDatabase, WriteTransaction};
 
 use super::file::{DirtyFlag, OwnFile};
 use crate::backend::BackendError;
-use crate::core::{Millis, millis};
+use crate::core::{Millis, millis, unix_time};
 
 /// Hot entries are in the memory store, so redb need only keep the top of its trees.
 const PAGE_CACHE: usize = 4 << 20;
@@ -43,11 +43,10 @@ struct Unlogged {
 
 impl Store {
     pub(super) fn new(path: PathBuf, limit: u64) -> Self {
-        let unix_time = SystemTime::UNIX_EPOCH.elapsed().map_or(0, millis);
         Self {
             path,
             limit,
-            began: (unix_time, Instant::now()),
+            began: (unix_time(), Instant::now()),
             file: Mutex::default(),
             database: RwLock::default(),
             is_reopening: AtomicBool::new(false),

@@ -6,7 +6,7 @@
 use redb::{Error, ReadableTable, WriteTransaction};
 
 use super::entries::{self, CHECKED, INDEX, Name, PARTS};
-use super::log::Reader;
+use super::log::Judge;
 use crate::backend::Position;
 
 /// Every entry is visited once in this many purges.
@@ -20,7 +20,7 @@ pub(super) fn advance(
     purges: u64,
     capacity: u64,
 ) -> Result<(), Error> {
-    let (log, period) = (Reader::open(transaction)?, period(capacity));
+    let (log, period) = (Judge::open(transaction)?, period(capacity));
     let mut marks = transaction.open_table(CHECKED)?;
     if log.len()? < capacity / 2 {
         return Ok(());

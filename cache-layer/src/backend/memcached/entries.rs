@@ -6,10 +6,10 @@ use std::sync::Arc;
 use futures_util::future::try_join_all;
 
 use super::connection::Connection;
-use super::format::{Names, decode, encode, unix_time};
-use super::state::{Decision, Ended, State, Stored, Time};
+use super::format::{Names, decode, encode};
+use super::state::{Ended, State, Stored, Time};
 use crate::backend::{BackendError, Claim, Claimed, Position, Record, ReleaseReason, Slot};
-use crate::core::Millis;
+use crate::core::{Millis, unix_time};
 
 /// An entry up to this size is kept in its state, which every look at the lease then carries.
 const INLINE: usize = 8 << 10;
@@ -33,7 +33,6 @@ pub(super) struct Slots<'a> {
 }
 
 impl Slots<'_> {
-    /// `next_look` says how long to wait for a lease that has been held so long.
     pub(super) async fn claim(
         self,
         claim: &Claim,
@@ -43,26 +42,18 @@ impl Slots<'_> {
         loop {
             let mut read = self.read(claim.slot).await?;
             read.state.entry.take_if(|entry| Some(entry.id) == incomplete);
-            match read.state.claim(claim, read.now) {
-                Decision::Entry(entry) => {
-                    let Stored { id, checked, written_at, .. } = entry;
-                    if let Some(bytes) = self.read_parts(claim.slot, entry).await? {
-                        return Ok(Claimed::Entry {
-                            id,
-                            age: read.now.since(written_at),
-                            bytes,
-                            checked,
-                        });
-                    }
-                    incomplete = Some(id);
+            if let Some(entry) = read.state.take_entry(claim) {
+                let (id, age, checked) =
+                    (entry.id, read.now.since(entry.written_at), entry.checked);
+                match self.read_parts(claim.slot, entry).await? {
+                    Some(bytes) => return Ok(Claimed::Entry { id, age, bytes, checked }),
+                    None => incomplete = Some(id),
                 }
-                Decision::Ended(code) => return Ok(Claimed::Ended(code)),
-                Decision::Vacant => return Ok(Claimed::Vacant),
-                Decision::Busy { holder, held_for } => {
-                    return Ok(Claimed::Busy { holder, left: next_look(held_for) });
+            } else {
+                let claimed = read.state.claim(claim, read.now, &next_look);
+                if claimed != Claimed::Lease || self.write(read).await? {
+                    return Ok(claimed);
                 }
-                Decision::Take if self.write(read).await? => return Ok(Claimed::Lease),
-                Decision::Take => {}
             }
         }
     }

@@ -9,7 +9,8 @@ use std::hash::{BuildHasher, RandomState};
 
 use serde::{Deserialize, Serialize};
 
-use crate::core::{Millis, Purge, PurgeKind, Tag};
+use crate::backend::codec;
+use crate::core::{Millis, Purge};
 
 /// How many purges leave the head together, for an item of their own.
 pub(super) const SEGMENT: u64 = 64;
@@ -17,20 +18,8 @@ pub(super) const SEGMENT: u64 = 64;
 /// A copy from before these counts as a fork.
 const MAX_TERMS: usize = 32;
 
-/// A kind is stored as its place here.
-const KINDS: [PurgeKind; 3] = [PurgeKind::Hard, PurgeKind::Soft, PurgeKind::Added];
-
-#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
-pub(super) struct StoredPurge(Tag, u8);
-
-impl StoredPurge {
-    pub(super) fn purge(self) -> Purge {
-        Purge {
-            tag: self.0,
-            kind: KINDS.get(usize::from(self.1)).copied().unwrap_or(PurgeKind::Hard),
-        }
-    }
-}
+/// As [`codec::encode_purge`] makes it.
+type StoredPurge = (u64, u8);
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub(super) struct Term {
@@ -111,8 +100,7 @@ impl Head {
         let segment = |purges: &[StoredPurge]| Segment { term: before, purges: purges.to_vec() };
         let segments: Vec<_> = (self.segments..).zip(full.map(segment)).collect();
         (self.segments, self.latest) = (self.segments + segments.len() as u64, rest);
-        let kind = |purge: &Purge| KINDS.iter().position(|&it| it == purge.kind).unwrap_or(0) as u8;
-        self.latest.extend(purges.iter().map(|purge| StoredPurge(purge.tag, kind(purge))));
+        self.latest.extend(purges.iter().map(codec::encode_purge));
         let number = self.number();
         self.terms.last_mut().into_iter().for_each(|term| term.last = number);
         self.is_primary = true;
@@ -131,6 +119,7 @@ pub(super) fn random() -> u64 {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::core::Tag;
 
     fn appended(head: &Head, purges: usize, new_term: bool) -> Head {
         let mut next = head.clone();

@@ -11,11 +11,11 @@ use parking_lot::Mutex;
 use tokio::time::{Instant, sleep_until};
 
 use super::connection::{Connection, MAX_TTL};
-use super::format::{Names, decode, encode, unix_time};
+use super::format::{Names, decode, encode};
 use super::head::{Head, SEGMENT, Segment};
 use super::servers::not_connected;
-use crate::backend::{BackendError, Logged, Page, Position};
-use crate::core::Purge;
+use crate::backend::{BackendError, Logged, Page, Position, codec};
+use crate::core::{Purge, unix_time};
 use crate::purge::CAPACITY;
 
 const KEPT_SEGMENTS: u64 = (CAPACITY as u64).div_ceil(SEGMENT);
@@ -30,35 +30,20 @@ struct Replica {
     head: Option<Head>,
 }
 
-/// Makes a node that had to race for an append leave the head to the others for a while. Otherwise
-/// the nodes of a fleet that purges without pause undo each other's reads until one passes its deadline.
-pub(super) struct Backoff {
-    until: Mutex<Option<Instant>>,
-    longest: Duration,
-}
-
-impl Backoff {
-    pub(super) fn new(deadline: Duration) -> Self {
-        Self { until: Mutex::default(), longest: deadline / 4 }
-    }
-
-    async fn wait(&self) {
-        let until = self.until.lock().take();
-        if let Some(until) = until.filter(|&until| until > Instant::now()) {
-            sleep_until(until).await;
-        }
-    }
-
-    fn begin(&self, raced_for: Duration) {
-        *self.until.lock() = Some(Instant::now() + (4 * raced_for).min(self.longest));
-    }
+/// What a node keeps from one exchange to the next.
+#[derive(Default)]
+pub(super) struct History {
+    /// The latest head that it has read or written.
+    known: Option<Head>,
+    /// A node that had to race for an append leaves the head to the others until then. Otherwise the
+    /// nodes of a fleet that purges without pause undo each other's reads until one passes its deadline.
+    next_append: Option<Instant>,
 }
 
 pub(super) struct Log<'a> {
     pub(super) names: &'a Names,
-    /// The latest head that this node has read or written.
-    pub(super) known: &'a Mutex<Option<Head>>,
-    pub(super) backoff: &'a Backoff,
+    pub(super) history: &'a Mutex<History>,
+    pub(super) deadline: Duration,
     pub(super) connections: Vec<Arc<Connection>>,
 }
 
@@ -70,13 +55,14 @@ impl Log<'_> {
         from: Position,
         mut purges: &[Purge],
     ) -> Result<(Page, Vec<Arc<Connection>>), BackendError> {
-        if !purges.is_empty() {
-            self.backoff.wait().await;
+        let next_append = self.history.lock().next_append;
+        if let Some(at) = next_append.filter(|&at| !purges.is_empty() && at > Instant::now()) {
+            sleep_until(at).await;
         }
         let began = Instant::now();
         loop {
             let mut replicas = self.read_all().await?;
-            let (known, mut reached) = (self.known.lock().clone(), Vec::new());
+            let (known, mut reached) = (self.history.lock().known.clone(), Vec::new());
             let heads: Vec<_> = replicas.iter().map(|replica| replica.head.as_ref()).collect();
             let newest = Head::newest(&heads, known.as_ref());
             let head = match newest {
@@ -100,7 +86,8 @@ impl Log<'_> {
                     match self.write(&primary, &head).await {
                         Ok(true) => (purges, reached) = (&[], vec![primary.connection]),
                         Ok(false) => {
-                            self.backoff.begin(began.elapsed());
+                            let pause = (4 * began.elapsed()).min(self.deadline / 4);
+                            self.history.lock().next_append = Some(Instant::now() + pause);
                             continue;
                         }
                         Err(error) if replicas.is_empty() => return Err(error),
@@ -112,7 +99,7 @@ impl Log<'_> {
                     head
                 }
             };
-            let head = Head::clone(self.known.lock().insert(head));
+            self.history.lock().known = Some(head.clone());
             let others = Vec::from_iter(replicas.iter().map(|it| it.connection.clone()));
             let copied = join_all(replicas.into_iter().map(|it| self.copy(&head, it))).await;
             if !copied.contains(&Some(false)) {
@@ -196,24 +183,23 @@ impl Log<'_> {
         let oldest = head.segments.saturating_sub(KEPT_SEGMENTS);
         let first = (after / SEGMENT).clamp(oldest, head.segments);
         let end = head.segments.min(first + PAGE);
-        let (mut floor, mut start, mut purges) = (oldest * SEGMENT, first * SEGMENT, Vec::new());
+        let (mut floor, mut purges) = (oldest * SEGMENT, Vec::new());
         let segments = join_all((first..end).map(|index| self.read_segment(head, index))).await;
         for (index, segment) in (first..).zip(segments) {
             match segment {
                 Some(segment) => purges.extend(segment.purges),
-                None => {
-                    (floor, start, purges) =
-                        ((index + 1) * SEGMENT, (index + 1) * SEGMENT, Vec::new())
-                }
+                None => (floor, purges) = ((index + 1) * SEGMENT, Vec::new()),
             }
         }
         let more = end < head.segments;
         if !more {
             purges.extend(&head.latest);
         }
+        let start = floor.max(first * SEGMENT);
         let numbered = (start + 1..).zip(purges).filter(|(number, _)| *number > after);
-        let purges =
-            numbered.map(|(number, it)| Logged { purge: it.purge(), number, age: 0 }).collect();
+        let purges = numbered
+            .map(|(number, it)| Logged { purge: codec::decode_purge(it), number, age: 0 })
+            .collect();
         Page { epoch: head.epoch, floor, purges, more }
     }
 }

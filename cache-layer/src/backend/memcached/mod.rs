@@ -21,12 +21,11 @@ use tokio::time::Instant;
 
 use self::entries::Slots;
 use self::format::Names;
-use self::head::Head;
-use self::log::{Backoff, Log};
+use self::log::{History, Log};
 use self::servers::Servers;
 use super::{
-    Backend, BackendError, Claim, Claimed, Lock, Notices, Notifier, Page, Position, Record,
-    ReleaseReason, Reply, Slot, Upkeep,
+    Backend, BackendError, Claim, Claimed, Notifier, Page, Position, Record, ReleaseReason, Reply,
+    Slot,
 };
 use crate::core::{Millis, Purge, duration, millis};
 
@@ -41,8 +40,7 @@ const POLL_SPACING: Duration = Duration::from_micros(500);
 pub(crate) struct Memcached {
     servers: Servers,
     names: Names,
-    known: Mutex<Option<Head>>,
-    backoff: Backoff,
+    history: Mutex<History>,
     last_poll: Mutex<Instant>,
     has_quorum: AtomicBool,
 }
@@ -61,8 +59,7 @@ impl Memcached {
             servers: Servers::new(addresses, deadline, own_key)?,
             names,
             has_quorum: true.into(),
-            known: Mutex::default(),
-            backoff: Backoff::new(deadline),
+            history: Mutex::default(),
             last_poll: Mutex::new(Instant::now()),
         })
     }
@@ -96,8 +93,8 @@ impl Backend for Memcached {
         "Memcached"
     }
 
-    fn connect<'a>(&'a self, _: &'a Arc<Notifier>) -> Reply<'a, Notices> {
-        Box::pin(async { self.servers.connect().await.map(|()| Notices::default()) })
+    fn connect<'a>(&'a self, _: &'a Arc<Notifier>) -> Reply<'a, bool> {
+        Box::pin(async { self.servers.connect().await.map(|()| false) })
     }
 
     fn check(&self) -> Reply<'_, ()> {
@@ -119,8 +116,9 @@ impl Backend for Memcached {
     }
 
     fn exchange<'a>(&'a self, from: Position, purges: &'a [Purge], _: u64) -> Reply<'a, Page> {
-        let Self { names, known, backoff, servers, .. } = self;
-        let log = Log { names, known, backoff, connections: servers.with_log() };
+        let Self { names, history, servers, .. } = self;
+        let log =
+            Log { names, history, deadline: servers.deadline, connections: servers.with_log() };
         Box::pin(async move {
             let (page, reached) = log.exchange(from, purges).await?;
             let has_quorum = servers.is_quorum(&reached);
@@ -141,16 +139,6 @@ impl Backend for Memcached {
         true
     }
 
-    fn lock(&self) -> Option<&dyn Lock> {
-        Some(self)
-    }
-
-    fn upkeep(&self) -> Option<&dyn Upkeep> {
-        Some(self)
-    }
-}
-
-impl Lock for Memcached {
     fn renew(&self, slot: Slot, token: u64, lease: Millis) -> Reply<'_, bool> {
         self.call(slot, move |slots| slots.renew(slot, token, lease))
     }
@@ -158,9 +146,7 @@ impl Lock for Memcached {
     fn release(&self, slot: Slot, token: u64, reason: Option<ReleaseReason>) -> Reply<'_, ()> {
         self.call(slot, move |slots| slots.release(slot, token, reason))
     }
-}
 
-impl Upkeep for Memcached {
     fn extend(&self, slot: Slot, id: u64, ttl: Millis) -> Reply<'_, ()> {
         self.call(slot, move |slots| slots.extend(slot, id, ttl))
     }

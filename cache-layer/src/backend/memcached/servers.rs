@@ -42,7 +42,7 @@ impl Server {
 pub(super) struct Servers {
     /// Those with the purge log come first.
     servers: Vec<Server>,
-    deadline: Duration,
+    pub(super) deadline: Duration,
     /// A key that only this node uses.
     own_key: String,
 }

@@ -7,7 +7,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::connection::MAX_TTL;
-use crate::backend::{Claim, Fence, Position, ReleaseReason, Urgency};
+use crate::backend::{Claim, Claimed, Fence, Position, ReleaseReason, Urgency};
 use crate::core::{Millis, SECOND};
 
 /// The server's clock may be this many seconds behind, and then catches up at once.
@@ -95,18 +95,6 @@ pub(super) struct Ended {
     pub(super) kept: Span,
 }
 
-pub(super) enum Decision {
-    Entry(Stored),
-    Ended(u16),
-    Busy {
-        holder: u64,
-        held_for: Millis,
-    },
-    Vacant,
-    /// The lease is the claimant's, once the state is written.
-    Take,
-}
-
 impl State {
     pub(super) fn expire(&mut self, now: Time) {
         self.entry.take_if(|entry| entry.kept.is_over(now));
@@ -130,43 +118,46 @@ impl State {
         self.entry.as_mut().filter(|entry| entry.id == id)
     }
 
-    pub(super) fn claim(&mut self, claim: &Claim, now: Time) -> Decision {
-        let writes = matches!(claim.urgency, Urgency::Write | Urgency::Seize);
+    /// Takes out the entry, if that is the answer to `claim`.
+    pub(super) fn take_entry(&mut self, claim: &Claim) -> Option<Stored> {
+        let wants_entry = !claim.urgency.writes() && self.held_by(claim.token).is_none();
+        self.entry.take_if(|entry| wants_entry && entry.id != claim.known)
+    }
+
+    /// Any other answer. A lease is the claimant's only once the state is written. `next_look` says how
+    /// long to wait for one that has been held so long.
+    pub(super) fn claim(
+        &mut self,
+        claim: &Claim,
+        now: Time,
+        next_look: impl Fn(Millis) -> Millis,
+    ) -> Claimed {
+        let writes = claim.urgency.writes();
         if self.held_by(claim.token).is_none() {
-            if let Some(entry) = self.entry.take_if(|entry| !writes && entry.id != claim.known) {
-                return Decision::Entry(entry);
-            }
             if claim.urgency == Urgency::Read {
-                return Decision::Ended(ReleaseReason::ALONE);
+                return Claimed::Ended(ReleaseReason::ALONE);
             }
             if let Some(Ended { token, code, .. }) = self.ended
                 && !writes
                 && (token == claim.awaited || (claim.urgency == Urgency::Refresh && code > 0))
             {
-                return Decision::Ended(code);
+                return Claimed::Ended(code);
             }
             if let Some(lease) = &self.lease
                 && !lease.term.is_over(now)
                 && !claim.fence.deposes(lease.fence)
                 && (!writes || (claim.urgency == Urgency::Write && lease.writes))
             {
-                return Decision::Busy {
-                    holder: lease.token,
-                    held_for: now.unix - lease.taken_at.unix,
-                };
+                let left = next_look(now.unix - lease.taken_at.unix);
+                return Claimed::Busy { holder: lease.token, left };
             }
             if claim.fence == Fence::Pending {
-                return Decision::Vacant;
+                return Claimed::Vacant;
             }
         }
-        self.lease = Some(Held {
-            token: claim.token,
-            writes,
-            fence: claim.fence.number(),
-            taken_at: now,
-            term: now.lasting(claim.lease),
-        });
-        Decision::Take
+        let (token, fence, term) = (claim.token, claim.fence.number(), now.lasting(claim.lease));
+        self.lease = Some(Held { token, writes, fence, taken_at: now, term });
+        Claimed::Lease
     }
 }
 

@@ -3,6 +3,8 @@
 use percent_encoding::percent_decode_str;
 use redis::{ConnectionAddr, ConnectionInfo, IntoConnectionInfo};
 
+use super::credentials::RedisCredentials;
+
 pub(super) enum Address {
     Single(ConnectionInfo),
     Cluster(Vec<ConnectionInfo>),
@@ -10,8 +12,8 @@ pub(super) enum Address {
     Sentinel {
         sentinels: Vec<ConnectionInfo>,
         service: String,
-        username: Option<String>,
-        password: Option<String>,
+        /// The sentinels' own.
+        login: RedisCredentials,
     },
 }
 
@@ -37,9 +39,11 @@ pub(super) fn moved(info: &ConnectionInfo, (host, port): (String, u16)) -> Conne
 
 const SCHEMES: &str = "it must start with redis://, redis+cluster://, redis+sentinel:// \
     (rediss for TLS) or unix://";
+const NO_SERVICE: &str =
+    "a Sentinel URL needs the primary's name: redis+sentinel://host:26379/mymaster";
+const OTHER_OPTION: &str = "a Sentinel URL takes only sentinel_username and sentinel_password";
 
-/// The address, and whether it uses TLS.
-pub(super) fn parse(url: &str) -> Result<(Address, bool), String> {
+pub(super) fn parse(url: &str) -> Result<Address, String> {
     let url = url.trim();
     let (scheme, rest) = url.split_once("://").ok_or(SCHEMES)?;
     let (transport, topology) = scheme.split_once('+').unwrap_or((scheme, ""));
@@ -62,43 +66,34 @@ pub(super) fn parse(url: &str) -> Result<(Address, bool), String> {
         };
         hosts.split(',').map(node).collect()
     };
-    let address = match topology {
+    match topology {
         "" | "unix" if hosts.contains(',') => {
-            return Err("several hosts need redis+cluster:// or redis+sentinel://".into());
+            Err("several hosts need redis+cluster:// or redis+sentinel://".into())
         }
-        "" | "unix" => Address::Single(info(url)?),
-        _ if transport == "unix" => return Err(SCHEMES.into()),
+        "" | "unix" => info(url).map(Address::Single),
+        _ if transport == "unix" => Err(SCHEMES.into()),
         "cluster" if !matches!(path, "" | "0") || !query.is_empty() => {
-            return Err("a cluster's URL takes no database and no query".into());
+            Err("a cluster's URL takes no database and no query".into())
         }
-        "cluster" => Address::Cluster(each(path, 6379)?),
+        "cluster" => each(path, 6379).map(Address::Cluster),
         "sentinel" => {
             let (service, database) = path.split_once('/').unwrap_or((path, ""));
             if service.is_empty() {
-                return Err(
-                    "a Sentinel URL needs the primary's name: redis+sentinel://host:26379/mymaster"
-                        .into(),
-                );
+                return Err(NO_SERVICE.into());
             }
-            let (mut username, mut password) = (None, None);
+            let mut login = RedisCredentials::new("", "");
             for (name, value) in form_urlencoded::parse(query.as_bytes()) {
                 match &*name {
-                    "sentinel_username" => username = Some(value.into()),
-                    "sentinel_password" => password = Some(value.into()),
-                    _ => {
-                        return Err(
-                            "a Sentinel URL takes only sentinel_username and sentinel_password"
-                                .into(),
-                        );
-                    }
+                    "sentinel_username" => login.username = value.into(),
+                    "sentinel_password" => login.password = value.into(),
+                    _ => return Err(OTHER_OPTION.into()),
                 }
             }
             let service = percent_decode_str(service).decode_utf8_lossy().into();
-            Address::Sentinel { sentinels: each(database, 26379)?, service, username, password }
+            Ok(Address::Sentinel { sentinels: each(database, 26379)?, service, login })
         }
-        _ => return Err(SCHEMES.into()),
-    };
-    Ok((address, tls))
+        _ => Err(SCHEMES.into()),
+    }
 }
 
 fn info(url: &str) -> Result<ConnectionInfo, String> {

@@ -59,7 +59,7 @@ local function claim(entry, lease, ended, token, term, urgency, known, awaited, 
   if held.err then
     redis.call('DEL', lease)
   end
-  -- The 'awaited' field of a seized lease stays, so those who wait are rung when this one ends.
+  -- The 'awaited' field of a seized lease stays, so those who wait are notified when this one ends.
   redis.call('HSET', lease, 'token', token)
   if writes then
     redis.call('HSET', lease, 'writer', token)

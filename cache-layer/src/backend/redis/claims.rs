@@ -23,10 +23,10 @@ const LINGER: Duration = Duration::from_millis(1);
 
 /// In the order of the claims. `None` for one that must be sent by itself. Empty if the server
 /// refused the combination, as a sharded one behind a single address does.
-type Answers = Arc<Mutex<Vec<Option<Claimed>>>>;
+type Replies = Arc<Mutex<Vec<Option<Claimed>>>>;
 
 /// Any of its claimants drives it, so none depends on another's staying.
-type Call = BoxFuture<'static, Result<Answers, BackendError>>;
+type Call = BoxFuture<'static, Result<Replies, BackendError>>;
 
 /// The claims of one call, until it is sent.
 type Gathered = Arc<Mutex<Option<Vec<Claim>>>>;
@@ -85,7 +85,7 @@ async fn gather_and_send(
     caller: Caller,
     gathered: Gathered,
     previous: Option<Shared<Call>>,
-) -> Result<Answers, BackendError> {
+) -> Result<Replies, BackendError> {
     if let Some(previous) = previous {
         let _ = timeout(LINGER, previous).await;
     }
@@ -98,7 +98,7 @@ async fn gather_and_send(
     }
     let claims = gathered.lock().take().unwrap_or_default();
     match send(&caller, &claims).await {
-        Err(BackendError::Refused(_)) if claims.len() > 1 => Ok(Answers::default()),
+        Err(BackendError::Refused(_)) if claims.len() > 1 => Ok(Replies::default()),
         answers => Ok(Arc::new(Mutex::new(answers?))),
     }
 }

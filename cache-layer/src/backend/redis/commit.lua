@@ -1,5 +1,5 @@
 -- Writes the entries KEYS[2..] and ends the lease, if the token still holds it.
--- ARGV: token, channel, chime, then a TTL and the bytes for each entry.
+-- ARGV: token, channel, bucket, then a TTL and the bytes for each entry.
 local lease, token = KEYS[1], ARGV[1]
 
 local held = redis.pcall('HMGET', lease, 'token', 'awaited')

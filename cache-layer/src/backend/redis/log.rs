@@ -23,14 +23,6 @@ const REMEMBERED: usize = 5000;
 /// How many are named, in one call after another. The first is nearly always enough.
 const NAMED: [usize; 3] = [8, 256, REMEMBERED];
 
-/// How many of those that are carried to a new log go in one call. Some hosts limit a call's arguments,
-/// as ElastiCache Serverless does to 3,999.
-const CARRIED: usize = 1000;
-
-/// When the whole log is lost, the purges of its last so many microseconds go into the new one. Other
-/// nodes may not have read those yet.
-const RECENT: u64 = 5_000_000;
-
 /// A member of the log and its number.
 type Member = (Vec<u8>, u64);
 
@@ -38,45 +30,36 @@ type Member = (Vec<u8>, u64);
 type Reply = (u64, u64, u64, Vec<Member>);
 
 #[derive(Default)]
-pub(super) struct LogReader(Mutex<History>);
-
-#[derive(Default)]
-struct History {
+pub(super) struct History {
     position: Position,
     /// All that was read past `base`, oldest first, with each member at its latest number.
     read: VecDeque<Member>,
     base: u64,
-    /// The server's time at the last exchange.
-    read_at: u64,
-    /// From a log that was lost, for the one that has replaced it.
-    carried: Vec<Vec<u8>>,
 }
 
-impl LogReader {
-    pub(super) async fn exchange(
-        &self,
-        caller: &Caller,
-        from: Position,
-        purges: &[Purge],
-        spare_epoch: u64,
-    ) -> Result<Page, BackendError> {
-        let purges: Vec<String> = purges.iter().map(names::member).collect();
-        for count in NAMED {
-            let evidence = self.0.lock().evidence(from, count);
-            let position = (from.epoch, from.number, spare_epoch);
-            let args = (position, &caller.names.channel, CAPACITY, PAGE, evidence, &purges);
-            let keys = std::slice::from_ref(&caller.names.log);
-            if let Some(reply) = caller.run(&EXCHANGE, keys, args).await? {
-                return Ok(self.0.lock().apply(reply));
-            }
+pub(super) async fn exchange(
+    history: &Mutex<History>,
+    caller: &Caller,
+    from: Position,
+    purges: &[Purge],
+    spare_epoch: u64,
+) -> Result<Page, BackendError> {
+    let purges: Vec<String> = purges.iter().map(names::member).collect();
+    for count in NAMED {
+        let evidence = history.lock().evidence(from, count);
+        let position = (from.epoch, from.number, spare_epoch);
+        let args = (position, &caller.names.channel, CAPACITY, PAGE, evidence, &purges);
+        let keys = std::slice::from_ref(&caller.names.log);
+        if let Some(reply) = caller.run(&EXCHANGE, keys, args).await? {
+            return Ok(history.lock().apply(reply));
         }
-        Err(BackendError::Refused("an unreadable reply from the purge log".into()))
     }
+    Err(BackendError::Refused("an unreadable reply from the purge log".into()))
 }
 
 impl History {
-    /// `base`, or -1 if more could be named; those named, latest first; and some of what is carried.
-    fn evidence(&mut self, from: Position, count: usize) -> (i64, Vec<u8>, Vec<Vec<u8>>) {
+    /// `base`, or -1 if more could be named; and those named, latest first.
+    fn evidence(&mut self, from: Position, count: usize) -> (i64, Vec<u8>) {
         if self.position != from {
             *self = Self { position: from, base: from.number, ..Self::default() };
         }
@@ -85,17 +68,12 @@ impl History {
             named.extend(format!("{number} {} ", member.len()).bytes());
             named.extend(member);
         }
-        let base = if count >= self.read.len() { self.base as i64 } else { -1 };
-        (base, named, self.carried.iter().take(CARRIED).cloned().collect())
+        (if count >= self.read.len() { self.base as i64 } else { -1 }, named)
     }
 
     fn apply(&mut self, (epoch, floor, now, members): Reply) -> Page {
-        self.carried.drain(..self.carried.len().min(CARRIED));
         if epoch != self.position.epoch {
-            let since = self.read_at.saturating_sub(RECENT);
-            let recent = self.read.drain(..).filter(|(_, number)| *number >= since);
-            let carried = recent.map(|(member, _)| member).collect();
-            *self = Self { position: Position { epoch, number: 0 }, carried, ..Self::default() };
+            *self = Self { position: Position { epoch, number: 0 }, ..Self::default() };
         }
         if floor > self.position.number {
             self.read.clear();
@@ -106,9 +84,8 @@ impl History {
             number: *number,
             age: (now.saturating_sub(*number) / 1000) as Millis,
         };
-        let more = members.len() == PAGE || !self.carried.is_empty();
+        let more = members.len() == PAGE;
         let page = Page { epoch, floor, purges: members.iter().map(logged).collect(), more };
-        self.read_at = now;
         self.remember(members);
         page
     }

@@ -16,57 +16,63 @@ mod tls;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
+use futures_util::TryFutureExt;
 use futures_util::future::BoxFuture;
-use redis::{FromRedisValue, ToRedisArgs};
+use parking_lot::Mutex;
+use redis::ToRedisArgs;
 
 use self::connector::Connector;
 pub(crate) use self::connector::Location;
 pub use self::credentials::RedisCredentials;
-use self::log::LogReader;
+use self::log::History;
 #[cfg(test)]
 pub(crate) use self::log::PAGE;
 use self::names::{Names, hex};
 use self::script::{CHECKED, COMMIT, EXTEND, LeaseScript, RELEASE, RENEW, SHARE, Script};
 use super::{
-    Backend, BackendError, Claim, Claimed, Lock, Notices, Notifier, Page, Position, Record,
-    ReleaseReason, Reply, Report, SharedBudget, Slot, Upkeep,
+    Backend, Claim, Claimed, Notifier, Page, Position, Record, ReleaseReason, Reply, Report, Slot,
 };
 use crate::core::{Millis, Purge};
 
 pub(crate) struct Redis {
     connector: Connector,
     names: Arc<Names>,
-    log: LogReader,
+    history: Mutex<History>,
 }
 
 impl Redis {
     pub(crate) fn new(location: Location, namespace: &str, version: &str) -> Result<Self, String> {
         let names = Arc::new(Names::new(namespace, version));
         let connector = Connector::new(location, names.clone())?;
-        Ok(Self { connector, names, log: LogReader::default() })
+        Ok(Self { connector, names, history: Mutex::default() })
     }
 
-    async fn run<T: FromRedisValue>(
-        &self,
-        script: &Script,
-        keys: &[String],
-        args: impl ToRedisArgs,
-    ) -> Result<T, BackendError> {
-        self.connector.session()?.caller.run(script, keys, args).await
-    }
-
-    /// Runs a script that answers whether the caller held the lease of `slot`.
-    async fn run_as_holder(
-        &self,
-        script: &LeaseScript,
+    /// Runs a script on the entry in `slot`.
+    fn run_on_entry<'a>(
+        &'a self,
+        script: &'static Script,
         slot: Slot,
-        keys: Vec<String>,
-        args: impl ToRedisArgs,
-    ) -> Result<bool, BackendError> {
-        let session = self.connector.session()?;
-        let is_held: bool = session.caller.run_on_leases(script, [slot], keys, args).await?;
-        session.wants_probe.fetch_or(!is_held, Relaxed);
-        Ok(is_held)
+        args: impl ToRedisArgs + Send + Sync + 'a,
+    ) -> Reply<'a, ()> {
+        let keys = [self.names.key(slot, "entry")];
+        Box::pin(async move { self.connector.session()?.caller.run(script, &keys, args).await })
+    }
+
+    /// Runs a script that answers whether the caller held the lease of `slot`, which is its first key.
+    fn run_as_holder<'a>(
+        &'a self,
+        script: &'static LeaseScript,
+        slot: Slot,
+        mut keys: Vec<String>,
+        args: impl ToRedisArgs + Send + Sync + 'a,
+    ) -> Reply<'a, bool> {
+        keys.insert(0, self.names.key(slot, "lease"));
+        Box::pin(async move {
+            let session = self.connector.session()?;
+            let is_held: bool = session.caller.run_on_leases(script, [slot], keys, args).await?;
+            session.wants_probe.fetch_or(!is_held, Relaxed);
+            Ok(is_held)
+        })
     }
 }
 
@@ -75,11 +81,8 @@ impl Backend for Redis {
         "Redis"
     }
 
-    fn connect<'a>(&'a self, notifier: &'a Arc<Notifier>) -> Reply<'a, Notices> {
-        Box::pin(async move {
-            let subscribed = self.connector.connect(notifier).await?;
-            Ok(Notices { leases: subscribed, purges: subscribed })
-        })
+    fn connect<'a>(&'a self, notifier: &'a Arc<Notifier>) -> Reply<'a, bool> {
+        Box::pin(self.connector.connect(notifier))
     }
 
     fn check(&self) -> Reply<'_, ()> {
@@ -95,14 +98,10 @@ impl Backend for Redis {
     }
 
     fn commit<'a>(&'a self, slot: Slot, token: u64, records: &'a [Record]) -> Reply<'a, bool> {
-        Box::pin(async move {
-            let mut keys = vec![self.names.key(slot, "lease")];
-            keys.extend(records.iter().map(|record| self.names.key(record.slot, "entry")));
-            let entries: Vec<(Millis, &[u8])> =
-                records.iter().map(|record| (record.ttl, &*record.bytes)).collect();
-            let args = (hex(token), &self.names.channel, slot.bucket(), entries);
-            self.run_as_holder(&COMMIT, slot, keys, args).await
-        })
+        let keys = records.iter().map(|record| self.names.key(record.slot, "entry")).collect();
+        let entries = Vec::from_iter(records.iter().map(|record| (record.ttl, &*record.bytes)));
+        let args = (hex(token), &self.names.channel, slot.bucket(), entries);
+        self.run_as_holder(&COMMIT, slot, keys, args)
     }
 
     fn exchange<'a>(
@@ -112,63 +111,36 @@ impl Backend for Redis {
         spare_epoch: u64,
     ) -> Reply<'a, Page> {
         Box::pin(async move {
-            self.log.exchange(&self.connector.session()?.caller, from, purges, spare_epoch).await
+            let caller = &self.connector.session()?.caller;
+            log::exchange(&self.history, caller, from, purges, spare_epoch).await
         })
     }
 
-    fn lock(&self) -> Option<&dyn Lock> {
-        Some(self)
-    }
-
-    fn upkeep(&self) -> Option<&dyn Upkeep> {
-        Some(self)
-    }
-
-    fn budget(&self) -> Option<&dyn SharedBudget> {
-        Some(self)
-    }
-}
-
-impl Lock for Redis {
-    fn renew(&self, slot: Slot, token: u64, lease: Millis) -> Reply<'_, bool> {
-        Box::pin(async move {
-            let keys = vec![self.names.key(slot, "lease")];
-            self.run_as_holder(&RENEW, slot, keys, (hex(token), lease)).await
-        })
+    fn renew(&self, slot: Slot, token: u64, term: Millis) -> Reply<'_, bool> {
+        self.run_as_holder(&RENEW, slot, Vec::new(), (hex(token), term))
     }
 
     fn release(&self, slot: Slot, token: u64, reason: Option<ReleaseReason>) -> Reply<'_, ()> {
-        Box::pin(async move {
-            let keys = ["lease", "ended"].map(|role| self.names.key(slot, role));
-            let reason = reason.map(|reason| (reason.code, reason.ttl));
-            let args = (hex(token), &self.names.channel, slot.bucket(), reason);
-            self.run_as_holder(&RELEASE, slot, keys.into(), args).await.map(drop)
-        })
+        let reason = reason.map(|reason| (reason.code, reason.ttl));
+        let args = (hex(token), &self.names.channel, slot.bucket(), reason);
+        let keys = vec![self.names.key(slot, "ended")];
+        Box::pin(self.run_as_holder(&RELEASE, slot, keys, args).map_ok(drop))
     }
-}
 
-impl Upkeep for Redis {
     fn extend(&self, slot: Slot, id: u64, ttl: Millis) -> Reply<'_, ()> {
-        Box::pin(async move {
-            self.run(&EXTEND, &[self.names.key(slot, "entry")], (hex(id), ttl)).await
-        })
+        self.run_on_entry(&EXTEND, slot, (hex(id), ttl))
     }
 
     fn mark_checked(&self, slot: Slot, id: u64, position: Position) -> Reply<'_, ()> {
-        Box::pin(async move {
-            let args = (hex(id), names::checked(position));
-            self.run(&CHECKED, &[self.names.key(slot, "entry")], args).await
-        })
+        self.run_on_entry(&CHECKED, slot, (hex(id), names::checked(position)))
     }
-}
 
-impl SharedBudget for Redis {
     fn share(&self, report: Report) -> Reply<'_, usize> {
         Box::pin(async move {
             let Report { node, budget, wanted, holding, ttl } = report;
-            let margin = self.connector.session()?.caller.margin();
-            let args = (hex(node), budget, wanted, holding, ttl, margin);
-            self.run(&SHARE, std::slice::from_ref(&self.names.shares), args).await
+            let caller = &self.connector.session()?.caller;
+            let args = (hex(node), budget, wanted, holding, ttl, caller.margin());
+            caller.run(&SHARE, std::slice::from_ref(&self.names.shares), args).await
         })
     }
 }

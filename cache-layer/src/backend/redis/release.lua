@@ -1,11 +1,11 @@
 -- Ends the lease with nothing stored, if the token still holds it, and leaves word of why.
 local lease, ended = KEYS[1], KEYS[2]
-local token, channel, chime, code, ttl = ARGV[1], ARGV[2], ARGV[3], ARGV[4], ARGV[5]
+local token, channel, bucket, code, ttl = ARGV[1], ARGV[2], ARGV[3], ARGV[4], ARGV[5]
 
 local held = redis.pcall('HMGET', lease, 'token', 'awaited')
 if held[1] ~= token then
   -- If the lease was evicted, so was the note that others wait for it.
-  redis.pcall('PUBLISH', channel, chime)
+  redis.pcall('PUBLISH', channel, bucket)
   return 0
 end
 
@@ -15,6 +15,6 @@ if code then
   redis.call('PEXPIRE', ended, ttl)
 end
 if held[2] then
-  redis.pcall('PUBLISH', channel, chime)
+  redis.pcall('PUBLISH', channel, bucket)
 end
 return 1

@@ -80,8 +80,13 @@ impl Caller {
         self.backs_up.load(Relaxed)
     }
 
-    pub(super) fn set_backs_up(&self, on: bool) {
-        self.backs_up.store(on, Relaxed);
+    /// Adapts to the eviction policy, and returns whether scripts may publish.
+    pub(super) async fn probe(&self) -> RedisResult<bool> {
+        let reply =
+            self.call(&PROBE, std::slice::from_ref(&self.names.log), &self.names.channel).await?;
+        let (publishes, evicts_by_ttl) = redis::from_redis_value(reply)?;
+        self.backs_up.store(evicts_by_ttl, Relaxed);
+        Ok(publishes)
     }
 
     /// What to add to the TTL of a key that should not be evicted before the entries are.
@@ -95,7 +100,7 @@ impl Caller {
         keys: &[String],
         args: impl ToRedisArgs,
     ) -> Result<T, BackendError> {
-        let reply = call(self.connection.clone(), script, keys, args).await.map_err(classify)?;
+        let reply = self.call(script, keys, args).await.map_err(classify)?;
         T::from_redis_value(reply)
             .map_err(|error| BackendError::Refused(format!("an unreadable reply: {error}")))
     }
@@ -117,32 +122,33 @@ impl Caller {
         }
         self.run(&script.with_backups, &keys, args).await
     }
-}
 
-/// Runs a script by its hash, or by its text on a server that has not seen it. That sends it to
-/// the one shard concerned, where `SCRIPT LOAD` would need all of them to be up.
-pub(super) async fn call(
-    mut connection: Connection,
-    script: &Script,
-    keys: &[String],
-    args: impl ToRedisArgs,
-) -> RedisResult<Value> {
-    let command = |verb: &str, script: &str| {
-        let mut command = redis::cmd(verb);
-        command.arg(script).arg(keys.len()).arg(keys).arg(&args);
-        command
-    };
-    let mut call = command("EVALSHA", &script.hash);
-    // The caller's deadline ends this loop.
-    loop {
-        let reply = connection.send(&call).await;
-        match reply.as_ref().map_err(RedisError::kind) {
-            Err(ErrorKind::Server(ServerErrorKind::NoScript)) => {
-                call = command("EVAL", &script.source)
+    /// Runs a script by its hash, or by its text on a server that has not seen it. That sends it to
+    /// the one shard concerned, where `SCRIPT LOAD` would need all of them to be up.
+    async fn call(
+        &self,
+        script: &Script,
+        keys: &[String],
+        args: impl ToRedisArgs,
+    ) -> RedisResult<Value> {
+        let command = |verb: &str, script: &str| {
+            let mut command = redis::cmd(verb);
+            command.arg(script).arg(keys.len()).arg(keys).arg(&args);
+            command
+        };
+        let (mut connection, mut call) =
+            (self.connection.clone(), command("EVALSHA", &script.hash));
+        // The caller's deadline ends this loop.
+        loop {
+            let reply = connection.send(&call).await;
+            match reply.as_ref().map_err(RedisError::kind) {
+                Err(ErrorKind::Server(ServerErrorKind::NoScript)) => {
+                    call = command("EVAL", &script.source)
+                }
+                // A slot is moving, and the cluster client has run out of its own few retries.
+                Err(ErrorKind::Server(ServerErrorKind::TryAgain)) => {}
+                _ => return reply,
             }
-            // A slot is moving, and the cluster client has run out of its own few retries.
-            Err(ErrorKind::Server(ServerErrorKind::TryAgain)) => {}
-            _ => return reply,
         }
     }
 }

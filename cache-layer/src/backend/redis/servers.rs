@@ -19,7 +19,7 @@ pub(super) struct Servers {
 }
 
 /// Where a URL leads now.
-pub(super) struct Route {
+pub(super) struct Endpoints {
     /// The servers to listen on. Any node of a cluster hears what is published on every other.
     clients: Vec<Client>,
     pub(super) sentinels: Option<Sentinels>,
@@ -28,9 +28,10 @@ pub(super) struct Route {
 impl Servers {
     /// Checks the settings. It does not connect.
     pub(super) fn new(url: &str, certificates: Certificates) -> Result<Self, String> {
-        let (address, tls) = address::parse(url)?;
-        certificates.check(tls)?;
+        let address = address::parse(url)?;
         let first = &address.nodes()[0];
+        #[cfg(feature = "redis-tls")]
+        certificates.check(matches!(first.addr(), redis::ConnectionAddr::TcpTls { .. }))?;
         certificates.client(first.clone()).map_err(|error| error.to_string())?;
         Ok(Self { address, certificates })
     }
@@ -40,46 +41,47 @@ impl Servers {
         login.username().is_some() || login.password().is_some()
     }
 
-    pub(super) async fn route(&self, login: Option<&RedisCredentials>) -> RedisResult<Route> {
+    pub(super) async fn endpoints(
+        &self,
+        login: Option<&RedisCredentials>,
+    ) -> RedisResult<Endpoints> {
         let client = |info: &ConnectionInfo| self.certificates.client(with_login(info, login));
-        let Address::Sentinel { sentinels, service, username, password } = &self.address else {
+        let Address::Sentinel { sentinels, service, login: own_login } = &self.address else {
             let clients = self.address.nodes().iter().map(client).collect::<RedisResult<_>>()?;
-            return Ok(Route { clients, sentinels: None });
+            return Ok(Endpoints { clients, sentinels: None });
         };
-        let own_login = RedisCredentials::new(
-            username.as_deref().unwrap_or_default(),
-            password.as_deref().unwrap_or_default(),
-        );
         let sentinel = |info: &ConnectionInfo| {
             let info = info.clone().set_redis_settings(Default::default());
-            self.certificates.client(with_login(&info, Some(&own_login)))
+            self.certificates.client(with_login(&info, Some(own_login)))
         };
         let clients = sentinels.iter().map(sentinel).collect::<RedisResult<_>>()?;
         let found = Sentinels::find_primary(clients, service).await?;
         let primary = client(&address::moved(&sentinels[0], found.primary()))?;
-        Ok(Route { clients: vec![primary], sentinels: Some(found) })
+        Ok(Endpoints { clients: vec![primary], sentinels: Some(found) })
     }
 
-    pub(super) async fn connect(&self, route: &Route) -> RedisResult<Connection> {
+    pub(super) async fn connect(&self, endpoints: &Endpoints) -> RedisResult<Connection> {
         let Address::Cluster(_) = self.address else {
-            let mut connection = Connection::to(&route.clients[0]).await?;
-            if route.sentinels.is_some() {
+            let mut connection = Connection::to(&endpoints.clients[0]).await?;
+            if endpoints.sentinels.is_some() {
                 Sentinels::confirm(&mut connection).await?;
             }
             return Ok(connection);
         };
-        let seeds = route.clients.iter().map(|seed| seed.get_connection_info().clone());
+        let seeds = endpoints.clients.iter().map(|seed| seed.get_connection_info().clone());
         // While a slot moves, calls are told to try again. The default waits are far past any deadline.
         let builder = ClusterClientBuilder::new(seeds)
             .connection_timeout(Duration::from_secs(1))
             .min_retry_wait(2)
             .max_retry_wait(20);
-        let client = self.certificates.cluster(builder).build()?;
-        client.get_async_connection().await.map(Connection::Cluster)
+        #[cfg(feature = "redis-tls")]
+        let builder =
+            self.certificates.get().into_iter().fold(builder, ClusterClientBuilder::certs);
+        builder.build()?.get_async_connection().await.map(Connection::Cluster)
     }
 }
 
-impl Route {
+impl Endpoints {
     pub(super) async fn listener(&self) -> RedisResult<PubSub> {
         let attempts = self.clients.iter().map(|client| Box::pin(client.get_async_pubsub()));
         Ok(select_ok(attempts).await?.0)

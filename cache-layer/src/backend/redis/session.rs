@@ -14,9 +14,9 @@ use super::claims::Claims;
 use super::connection::Connection;
 use super::credentials::RedisCredentials;
 use super::names::Names;
-use super::script::{self, Caller, PROBE};
+use super::script::Caller;
 use super::sentinel::Sentinels;
-use super::servers::{Route, Servers};
+use super::servers::{Endpoints, Servers};
 use crate::backend::Notifier;
 
 type Subscription = (PubSubSink, AbortOnDropHandle<()>);
@@ -40,19 +40,19 @@ impl Session {
         names: &Arc<Names>,
         notifier: &Arc<Notifier>,
     ) -> RedisResult<Self> {
-        let route = match servers {
-            Some(servers) => Some(servers.route(login.as_ref()).await?),
+        let endpoints = match servers {
+            Some(servers) => Some(servers.endpoints(login.as_ref()).await?),
             None => None,
         };
-        let connection = match (pool, servers.zip(route.as_ref())) {
+        let connection = match (pool, servers.zip(endpoints.as_ref())) {
             (Some(pool), _) => take_from(pool).await?,
-            (None, Some((servers, route))) => servers.connect(route).await?,
+            (None, Some((servers, endpoints))) => servers.connect(endpoints).await?,
             (None, None) => return Err((ErrorKind::Client, "neither a URL nor a pool").into()),
         };
         let caller = Caller::new(connection, names.clone());
         // If the nodes may listen but not publish, each would wait for notices that never come.
-        let subscription = match (probe(&caller).await?, &route) {
-            (true, Some(route)) => subscribe(route, &names.channel, notifier).await?,
+        let subscription = match (caller.probe().await?, &endpoints) {
+            (true, Some(endpoints)) => subscribe(endpoints, &names.channel, notifier).await?,
             _ => None,
         };
         // A server without pub/sub may be a proxy that sends a script to the shard of its first key.
@@ -63,7 +63,7 @@ impl Session {
             login,
             notifier: notifier.clone(),
             wants_probe: AtomicBool::new(false),
-            sentinels: route.and_then(|route| route.sentinels),
+            sentinels: endpoints.and_then(|endpoints| endpoints.sentinels),
             subscription,
         })
     }
@@ -78,22 +78,13 @@ impl Session {
             sink.clone().ping::<redis::Value>().await?;
         }
         if self.wants_probe.swap(false, Relaxed) {
-            probe(&self.caller).await?;
+            self.caller.probe().await?;
         }
         match &self.sentinels {
             Some(sentinels) => sentinels.check().await,
             None => Ok(()),
         }
     }
-}
-
-/// Adapts `caller` to the eviction policy, and returns whether scripts may publish.
-async fn probe(caller: &Caller) -> RedisResult<bool> {
-    let (keys, channel) = (std::slice::from_ref(&caller.names.log), &caller.names.channel);
-    let reply = script::call(caller.connection.clone(), &PROBE, keys, channel).await?;
-    let (publishes, evicts_by_ttl) = redis::from_redis_value(reply)?;
-    caller.set_backs_up(evicts_by_ttl);
-    Ok(publishes)
 }
 
 /// Takes a connection for good, so that a broken one never goes back to the application.
@@ -110,12 +101,12 @@ async fn take_from(pool: &deadpool_redis::Pool) -> RedisResult<Connection> {
 
 /// `None` if the server declines: with any error, or as twemproxy does, by hanging up every time.
 async fn subscribe(
-    route: &Route,
+    endpoints: &Endpoints,
     channel: &str,
     notifier: &Arc<Notifier>,
 ) -> RedisResult<Option<Subscription>> {
     for _ in 0..2 {
-        let mut listener = route.listener().await?;
+        let mut listener = endpoints.listener().await?;
         match listener.subscribe(channel).await {
             Ok(()) => return Ok(Some(listen(listener, notifier.clone()))),
             Err(error) if matches!(error.code(), Some("BUSY" | "NOAUTH")) => return Err(error),

@@ -1,6 +1,5 @@
 //! Whom a node trusts, and how it proves who it is.
 
-use redis::cluster::ClusterClientBuilder;
 use redis::{Client, ConnectionInfo, RedisResult};
 
 /// The contents of PEM files.
@@ -10,6 +9,16 @@ pub(crate) struct Certificates {
     pub(crate) root: Option<Vec<u8>>,
     #[cfg(feature = "redis-tls")]
     pub(crate) client: Option<redis::ClientTlsConfig>,
+}
+
+impl Certificates {
+    pub(super) fn client(&self, info: ConnectionInfo) -> RedisResult<Client> {
+        #[cfg(feature = "redis-tls")]
+        if let Some(certificates) = self.get() {
+            return Client::build_with_tls(info, certificates);
+        }
+        Client::open(info)
+    }
 }
 
 #[cfg(feature = "redis-tls")]
@@ -32,18 +41,7 @@ impl Certificates {
         self.client.as_ref().map_or(Ok(()), check_pair)
     }
 
-    pub(super) fn client(&self, info: ConnectionInfo) -> RedisResult<Client> {
-        match self.get() {
-            Some(certificates) => Client::build_with_tls(info, certificates),
-            None => Client::open(info),
-        }
-    }
-
-    pub(super) fn cluster(&self, builder: ClusterClientBuilder) -> ClusterClientBuilder {
-        self.get().into_iter().fold(builder, ClusterClientBuilder::certs)
-    }
-
-    fn get(&self) -> Option<redis::TlsCertificates> {
+    pub(super) fn get(&self) -> Option<redis::TlsCertificates> {
         let (root_cert, client_tls) = (self.root.clone(), self.client.clone());
         (root_cert.is_some() || client_tls.is_some())
             .then_some(redis::TlsCertificates { root_cert, client_tls })
@@ -74,20 +72,5 @@ fn check_pair(pair: &redis::ClientTlsConfig) -> Result<(), &'static str> {
             Err("the client certificate must be a well-formed X.509 certificate of version 3")
         }
         Err(_) => Err("the client certificate's key is of a kind that rustls cannot use"),
-    }
-}
-
-#[cfg(not(feature = "redis-tls"))]
-impl Certificates {
-    pub(super) fn check(&self, _: bool) -> Result<(), &'static str> {
-        Ok(())
-    }
-
-    pub(super) fn client(&self, info: ConnectionInfo) -> RedisResult<Client> {
-        Client::open(info)
-    }
-
-    pub(super) fn cluster(&self, builder: ClusterClientBuilder) -> ClusterClientBuilder {
-        builder
     }
 }

@@ -2,7 +2,6 @@
 
 use crate::backend::Slot;
 use crate::backend::host::is_host_and_port;
-use crate::core::{KeyBuf, digest};
 
 pub(super) struct Address {
     /// Without the path, which the client would expect to exist.
@@ -43,10 +42,7 @@ impl Address {
     }
 
     pub(super) fn lock(&self, slot: Slot) -> String {
-        let mut key = KeyBuf::default();
-        key.field(self.namespace.as_bytes());
-        key.field(if slot.lasting { b"" } else { self.version.as_bytes() });
-        key.field(&slot.variant.unwrap_or(slot.base).to_be_bytes());
-        format!("{}/cache-layer-{:032x}", self.parent, u128::from_be_bytes(digest(key.bytes())))
+        let name = slot.name(Some(&self.namespace), &self.version);
+        format!("{}/cache-layer-{name:032x}", self.parent)
     }
 }
