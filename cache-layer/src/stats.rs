@@ -188,7 +188,7 @@ impl RouteStats {
             reason: outcome.reason(),
             requests: route.total(outcome),
         };
-        let calls = modes.calls(route);
+        let calls = modes.routes.of(route);
         let unguarded = calls.unguarded.load(Relaxed);
         Self {
             name: route.name.to_string(),

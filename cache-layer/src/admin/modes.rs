@@ -53,9 +53,9 @@ struct Case {
 
 impl Modes {
     pub(super) fn of(cache: &Cache, stats: &Stats) -> Self {
-        let switches = cache.modes().switches.table();
+        let switched = cache.modes().switches.switched_routes();
         // So that a switch can be seen and removed on a node that has yet to meet its route.
-        let unmet = switches.routes().map(|it| it.0).filter(|name| stats.route(name).is_none());
+        let unmet = switched.iter().map(|name| &**name).filter(|name| stats.route(name).is_none());
         let names = stats.routes().iter().map(|route| route.name()).chain(unmet);
         let case = |it: &Mismatch| Case {
             cause: it.cause,

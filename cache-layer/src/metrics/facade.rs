@@ -10,7 +10,7 @@ macro_rules! facade {
             pub(crate) use ::$facade::Key;
             use ::$facade::{Label, Level, Metadata, Unit, with_recorder};
 
-            use crate::metrics::series::{Amount, LOAD_DURATION, Sample};
+            use crate::metrics::series::{Amount, LOAD_DURATION, Samples};
 
             static METADATA: Metadata<'static> = Metadata::new("cache_layer", Level::INFO, None);
 
@@ -24,42 +24,33 @@ macro_rules! facade {
             }
 
             impl Sent {
-                pub(crate) fn publish(&mut self, samples: &[Sample]) {
+                pub(crate) fn publish(&mut self, samples: &Samples) {
                     with_recorder(|recorder| {
                         let address = std::ptr::from_ref(recorder).addr();
                         if self.recorder != address {
                             *self = Self { recorder: address, ..Self::default() };
-                            let (name, text) = LOAD_DURATION;
-                            recorder.describe_histogram(
-                                name.into(),
-                                Some(Unit::Seconds),
-                                text.into(),
-                            );
+                            let (name, text) = (LOAD_DURATION.0.into(), LOAD_DURATION.1.into());
+                            recorder.describe_histogram(name, Some(Unit::Seconds), text);
                         }
-                        for Sample { metric: (name, text), labels, amount } in samples {
-                            let labels =
-                                labels.iter().map(|(key, it)| Label::new(*key, it.clone()));
-                            let key = Key::from_parts(*name, Vec::from_iter(labels));
-                            let total = if let Amount::Total(total) = amount { *total } else { 0 };
-                            let before = self.totals.insert(key.clone(), total);
-                            match (amount, before) {
-                                (Amount::Total(_), None) => {
-                                    recorder.describe_counter((*name).into(), None, (*text).into());
-                                    recorder.register_counter(&key, &METADATA).increment(total);
-                                }
-                                (Amount::Total(_), Some(before)) => {
-                                    let more = total.saturating_sub(before);
+                        for (&((name, text), ref labels), &amount) in samples {
+                            let key = Key::from_parts(
+                                name,
+                                Vec::from_iter(labels.iter().map(Label::from)),
+                            );
+                            match amount {
+                                Amount::Total(total) => {
+                                    let before = self.totals.insert(key.clone(), total);
+                                    if before.is_none() {
+                                        recorder.describe_counter(name.into(), None, text.into());
+                                    }
+                                    let more = total.saturating_sub(before.unwrap_or(0));
                                     recorder.register_counter(&key, &METADATA).increment(more);
                                 }
-                                (Amount::Level(level), _) => {
-                                    if before.is_none() {
-                                        recorder.describe_gauge(
-                                            (*name).into(),
-                                            None,
-                                            (*text).into(),
-                                        );
+                                Amount::Level(level) => {
+                                    if self.totals.insert(key.clone(), 0).is_none() {
+                                        recorder.describe_gauge(name.into(), None, text.into());
                                     }
-                                    recorder.register_gauge(&key, &METADATA).set(*level);
+                                    recorder.register_gauge(&key, &METADATA).set(level);
                                 }
                             }
                         }

@@ -1,5 +1,6 @@
 //! Every series, and where its value comes from.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
@@ -17,13 +18,10 @@ type Label = (&'static str, Arc<str>);
 pub(super) const LOAD_DURATION: Metric =
     ("cache_layer_load_duration_seconds", "How long loads took, without their wait for a permit");
 
-pub(crate) struct Sample {
-    pub(super) metric: Metric,
-    pub(super) labels: Vec<Label>,
-    pub(super) amount: Amount,
-}
+pub(crate) type Samples = BTreeMap<(Metric, Vec<Label>), Amount>;
 
-pub(super) enum Amount {
+#[derive(Clone, Copy)]
+pub(crate) enum Amount {
     /// A counter's.
     Total(u64),
     /// A gauge's.
@@ -32,14 +30,20 @@ pub(super) enum Amount {
 
 struct Round {
     cache: Option<Label>,
-    samples: Vec<Sample>,
+    samples: Samples,
 }
 
 impl Round {
+    /// Followers of two databases may have slots of one name. Their counts add up, and the worse level shows.
     fn add(&mut self, metric: Metric, labels: &[Label], amount: Amount) {
         let cache = self.cache.iter().filter(|_| matches!(amount, Amount::Level(_)));
         let labels = labels.iter().chain(cache).cloned().collect();
-        self.samples.push(Sample { metric, labels, amount });
+        let merge = |known: &mut Amount| match (known, amount) {
+            (Amount::Total(known), Amount::Total(total)) => *known += total,
+            (Amount::Level(known), Amount::Level(level)) => *known = known.max(level),
+            _ => {}
+        };
+        self.samples.entry((metric, labels)).and_modify(merge).or_insert(amount);
     }
 }
 
@@ -51,10 +55,10 @@ macro_rules! add {
 }
 
 /// Zeroes too, since a series that begins with its first burst shows no increase for it.
-pub(super) fn sample(engine: &Engine, modes: &Modes, name: &Arc<str>) -> Vec<Sample> {
+pub(super) fn sample(engine: &Engine, modes: &Modes, name: &Arc<str>) -> Samples {
     // To Prometheus, an empty label is an absent one.
     let cache = (!name.is_empty()).then(|| ("cache", name.clone()));
-    let mut round = Round { cache, samples: Vec::new() };
+    let mut round = Round { cache, samples: Samples::new() };
     of_cache(&mut round, engine);
     engine.routes.iter().for_each(|route| of_route(&mut round, route, modes));
     round.samples
@@ -117,7 +121,7 @@ fn of_cache(round: &mut Round, engine: &Engine) {
 fn of_route(round: &mut Round, route: &Route, modes: &Modes) {
     use Amount::{Level, Total};
     let (name, verdict) = (label("route", route.name.clone()), modes.verdict(route));
-    let unguarded = modes.calls(route).unguarded.load(Relaxed);
+    let unguarded = modes.routes.of(route).unguarded.load(Relaxed);
     for &it in Outcome::ALL {
         add! { round, [name.clone(), label("outcome", it.kind()), label("reason", it.reason())];
             requests_total "Requests, each with one outcome" = Total(route.total(it));

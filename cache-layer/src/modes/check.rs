@@ -48,26 +48,17 @@ pub(crate) trait Replay: Send + 'static {
     /// Remembers the caller as the one who loaded the entry.
     fn note_as_loader(&self) {}
 
-    /// A value's own tag.
-    fn value(&self) -> Option<Tag> {
+    /// A credential that the entry's loader had and the caller has not, if the answer is known or meant
+    /// to depend on credentials. It was not kept, so it cannot be tried.
+    fn other_credential(&self, _known_to_matter: bool) -> Option<Box<str>> {
         None
     }
 
-    /// `tags` are some that the entry is known to have.
-    fn subject(&self, tags: &[Box<str>]) -> Subject;
-}
+    /// The narrowest tag that the entry is sure to have: a URL's, or a value's own.
+    fn tag(&self) -> Tag;
 
-/// What may be said of the entry.
-pub(crate) struct Subject {
-    pub(crate) key: Option<Box<str>>,
-    pub(crate) tags: Vec<Box<str>>,
-    /// The narrowest tag that it is sure to have.
-    pub(crate) tag: Tag,
-    /// A credential that the entry's loader had and the caller has not. It was not kept, so it cannot
-    /// be tried.
-    pub(crate) other_credential: Option<Box<str>>,
-    /// The key is meant to keep callers with different credentials apart.
-    pub(crate) is_by_user: bool,
+    /// What may be shown of the entry's key and tags. `tags` are some that it is known to have.
+    fn shown(&self, tags: &[Box<str>]) -> (Option<Box<str>>, Vec<Box<str>>);
 }
 
 pub(crate) struct Check {
@@ -98,6 +89,11 @@ impl Check {
         self.modes.routes.of(&self.load.route)
     }
 
+    /// The tag of the value that is checked, unless it is a request.
+    pub(super) fn value(&self) -> Option<Tag> {
+        self.load.key.is_of_value().then(|| self.replay.tag())
+    }
+
     pub(super) fn skip(&self) {
         self.route().verdict.lock().skipped += 1;
     }
@@ -122,11 +118,11 @@ impl Check {
 
     /// Calls the origin at the guard's lowest priority. The breaker neither hears of it nor is probed.
     pub(super) async fn ask(&mut self, asking: Asking) -> Option<Fingerprint> {
-        let Self { engine, modes, load, replay, .. } = self;
+        let Self { engine, modes, load, .. } = &*self;
         // A key that nothing asks for: the call is a load, but not the entry's.
         let (key, interest) = (KeyBuf::default().finish(0), Arc::<Interest>::default());
         interest.dependencies.lock().tables = Some(Vec::new());
-        let reader = Reader::new(&load.route, replay.value(), Mode::On, true);
+        let reader = Reader::new(&load.route, self.value(), Mode::On, true);
         let asking = Box::pin(reader.scope(engine, with_tag_names(asking)));
         let (answer, tags) = if modes.settings.every_hit {
             // The hit that waits for this may hold the last permit.

@@ -12,7 +12,7 @@ use tokio::time::{sleep, timeout};
 
 use super::check::Check;
 use super::fingerprint::Fingerprint;
-use super::mismatch::{Finding, Mismatch, MismatchCause};
+use super::mismatch::{Finding, Mismatch, MismatchCause, fact};
 use crate::core::{Entry, Mode, Purge, PurgeSource, SECOND, Tag, duration};
 use crate::purge::FollowerState;
 
@@ -64,44 +64,43 @@ impl Check {
             return;
         }
         let age = duration(pair.entry.age(self.engine.clock.now()));
-        let Some(finding) = self.explain(&pair).await else { return self.skip() };
-        let mut mismatch = Mismatch { age, ..self.describe(finding, Some(&pair)) };
-        if mismatch.cause != MismatchCause::Noise {
-            self.purge_wrong(&pair);
-            mismatch.readers = self.blame_readers(pair.was_served);
+        match self.explain(&pair).await {
+            Some(finding) => self.report(finding, Some((&pair, age))),
+            None => self.skip(),
         }
-        self.report(mismatch);
     }
 
-    pub(super) fn describe(&self, finding: Finding, pair: Option<&Pair>) -> Mismatch {
-        let evidence = self.evidence.clone().or(finding.evidence).unwrap_or_default();
+    /// Counts, lists and logs a mismatch. If an entry of this age was found wrong, it is purged.
+    pub(super) fn report(&self, finding: Finding, found: Option<(&Pair, Duration)>) {
+        let (Finding { cause, header, evidence }, (pair, age)) = (finding, found.unzip());
+        let mut readers = BTreeSet::new();
+        if let Some(pair) = pair.filter(|_| cause != MismatchCause::Noise) {
+            self.purge_wrong(pair);
+            readers = self.blame_readers(pair.was_served);
+        }
+        let evidence = self.evidence.clone().or(evidence).unwrap_or_default();
         let is_its = |tag: &str| pair.is_some_and(|it| it.entry.tags.contains(&Tag::named(tag)));
-        let subject = self
-            .replay
-            .subject(&Vec::from_iter(evidence.tags.iter().filter(|it| is_its(it)).cloned()));
-        let began = pair.map(|it| it.entry.loaded_at - i64::from(it.entry.cost));
-        let tables = evidence.tables.iter();
-        let (changed, read) = tables.partition::<Vec<_>, _>(|(_, at)| at.is_some() && *at >= began);
-        let names = |tables: Vec<&(Arc<str>, _)>| tables.iter().map(|it| it.0.clone()).collect();
-        Mismatch {
+        let known = Vec::from_iter(evidence.tags.iter().filter(|it| is_its(it)).cloned());
+        let (key, tags) = self.replay.shown(&known);
+        let field = pair.and_then(|it| it.own.first_difference(&it.stored));
+        let facts = [
+            fact("Its key is", &key),
+            fact("The first field that differs is", &field),
+            evidence.tables_since(pair.map(|it| it.entry.loaded_at - i64::from(it.entry.cost))),
+            fact("It was used by", &readers),
+        ];
+        let mismatch = Mismatch {
             route: self.load.route.name.clone(),
-            cause: finding.cause,
-            header: finding.header,
-            key: subject.key,
-            tags: subject.tags,
-            field: pair.and_then(|it| it.own.first_difference(&it.stored)),
-            changed_tables: names(changed),
-            other_tables: names(read),
-            readers: BTreeSet::new(),
-            age: Duration::ZERO,
+            cause,
+            header,
+            tags,
+            facts: facts.concat(),
+            age: age.unwrap_or_default(),
             times: 1,
             was_served: pair.is_some_and(|it| it.was_served),
-            is_value: self.replay.value().is_some(),
+            is_value: self.value().is_some(),
             at: SystemTime::now(),
-        }
-    }
-
-    pub(super) fn report(&self, mismatch: Mismatch) {
+        };
         let is_repeated = mismatch.clone().add_to(&mut self.modes.mismatches.lock());
         if !is_repeated {
             tracing::warn!(
@@ -110,12 +109,12 @@ impl Check {
                 "{mismatch}"
             );
         }
-        self.route().verdict.lock().count(mismatch.cause);
+        self.route().verdict.lock().count(cause);
     }
 
     /// Counts a wrong value against the other routes that have used it, and names them.
     fn blame_readers(&self, was_served: bool) -> BTreeSet<Arc<str>> {
-        let readers = self.replay.value().map(|it| self.modes.readers.of(it, self.reader.clone()));
+        let readers = self.value().map(|it| self.modes.readers.of(it, self.reader.clone()));
         let mut names = BTreeSet::new();
         for reader in readers.iter().flatten().filter(|it| it.route != self.load.route.id) {
             let Some(route) = self.engine.routes.by_id(reader.route) else { continue };
@@ -195,8 +194,7 @@ impl Check {
     /// the other entries of its URL go with it.
     fn purge_wrong(&self, Pair { entry, was_served, .. }: &Pair) {
         let own = Tag::of_entry(self.load.key.base_bytes());
-        let (wider, source) =
-            (Purge::hard(self.replay.subject(&[]).tag), PurgeSource::Verification);
+        let (wider, source) = (Purge::hard(self.replay.tag()), PurgeSource::Verification);
         if !was_served {
             // The trace stays, as its entry would have, so that each wrong answer counts.
             self.modes.retire(&self.engine, &self.load.route, true);

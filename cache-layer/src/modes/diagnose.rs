@@ -53,9 +53,7 @@ impl Check {
             return if has_stood_still { Some(MismatchCause::Leak.by(header)) } else { noise };
         }
 
-        let subject = self.replay.subject(&[]);
-        let heeds_credentials = self.route().heeds_credentials.load(Relaxed);
-        Some(match subject.other_credential.filter(|_| subject.is_by_user || heeds_credentials) {
+        Some(match self.replay.other_credential(self.route().heeds_credentials.load(Relaxed)) {
             Some(credential) => MismatchCause::Leak.by(Some(credential)),
             None => MismatchCause::MissingPurge.by(None),
         })
@@ -78,6 +76,6 @@ impl Check {
         // Noise, or a write in between, would show in the caller's own answer too.
         let differs = bare != own && self.ask_again().await? == own;
         self.route().heeds_credentials.store(differs, Relaxed);
-        differs.then(|| self.report(self.describe(MismatchCause::Leak.by(Some(credential)), None)))
+        differs.then(|| self.report(MismatchCause::Leak.by(Some(credential)), None))
     }
 }

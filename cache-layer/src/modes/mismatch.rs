@@ -28,6 +28,20 @@ pub(super) struct Evidence {
     pub(super) tables: Vec<(Arc<str>, Option<Millis>)>,
 }
 
+impl Evidence {
+    /// Names the tables that have changed since a load `began`, or else all of them.
+    pub(super) fn tables_since(&self, began: Option<Millis>) -> String {
+        let changed = self.tables.iter().filter(|(_, at)| at.is_some() && *at >= began);
+        let changed = BTreeSet::from_iter(changed.map(|(name, _)| name));
+        match changed.is_empty() {
+            true => {
+                fact("It was read from", BTreeSet::from_iter(self.tables.iter().map(|it| &it.0)))
+            }
+            false => fact("Since it was loaded, there was a write to", changed),
+        }
+    }
+}
+
 /// The likely cause of a [`Mismatch`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize)]
 #[serde(rename_all = "kebab-case")]
@@ -58,12 +72,9 @@ pub struct Mismatch {
     pub(crate) route: Arc<str>,
     pub(crate) cause: MismatchCause,
     pub(crate) header: Option<Box<str>>,
-    pub(super) key: Option<Box<str>>,
     pub(super) tags: Vec<Box<str>>,
-    pub(super) field: Option<Box<str>>,
-    pub(super) changed_tables: BTreeSet<Arc<str>>,
-    pub(super) other_tables: BTreeSet<Arc<str>>,
-    pub(super) readers: BTreeSet<Arc<str>>,
+    /// What else is known, each as a [`fact`].
+    pub(super) facts: String,
     pub(crate) age: Duration,
     pub(crate) times: u64,
     pub(crate) was_served: bool,
@@ -133,61 +144,54 @@ fn quoted<'a, T: AsRef<str> + 'a>(names: impl IntoIterator<Item = &'a T>) -> Str
     }
 }
 
+/// A sentence that ends in `names`, with a space before it. It is empty if they are.
+pub(super) fn fact<'a, T: AsRef<str> + 'a>(
+    words: &str,
+    names: impl IntoIterator<Item = &'a T>,
+) -> String {
+    let names = quoted(names);
+    if names.is_empty() { names } else { format!(" {words} {names}.") }
+}
+
 impl fmt::Display for Mismatch {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { route, tags, age, changed_tables, .. } = self;
-        let remedy = match (self.cause, self.header()) {
-            (MismatchCause::MissingPurge, _) => {
-                write!(f, "a missing purge on {route}: the origin has changed, but an entry ")?;
-                match tags.is_empty() {
-                    true => f.write_str("with no tags of its own")?,
-                    false => write!(f, "tagged {}", quoted(tags))?,
+        let Self { route, tags, facts, .. } = self;
+        let age = self.age.as_secs_f64();
+        match (self.cause, self.header()) {
+            (MismatchCause::MissingPurge, _) if tags.is_empty() => write!(
+                f,
+                "a missing purge on {route}: the origin has changed, but an entry with no tags of its \
+                 own was still fresh, {age:.1} s old.{facts} Give it a tag that the write purges."
+            ),
+            (MismatchCause::MissingPurge, _) => write!(
+                f,
+                "a missing purge on {route}: the origin has changed, but an entry tagged {} was still \
+                 fresh, {age:.1} s old.{facts} Purge one of its tags after the write{}.",
+                quoted(tags),
+                if self.is_value {
+                    ", and check that its key holds all that the loader depends on"
+                } else {
+                    ""
                 }
-                write!(f, " was still fresh, {:.1} s old.", age.as_secs_f64())?;
-                match (tags.is_empty(), self.is_value) {
-                    (true, _) => "Give it a tag that the write purges.",
-                    (false, false) => "Purge one of its tags after the write.",
-                    (false, true) => {
-                        "Purge one of its tags after the write, and check that its key holds all \
-                         that the loader depends on."
-                    }
-                }
-            }
-            (MismatchCause::Leak, Some(header)) => {
-                write!(f, "a leak on {route}: the answer depends on the `{header}` header, ")?;
-                f.write_str("which is not in the key.")?;
-                "Key it with `.per_user(f)` if that says who asks, or else with \
+            ),
+            (MismatchCause::Leak, Some(header)) => write!(
+                f,
+                "a leak on {route}: the answer depends on the `{header}` header, which is not in the \
+                 key.{facts} Key it with `.per_user(f)` if that says who asks, or else with \
                  `.key_header(name)` or `Vary`."
-            }
-            (MismatchCause::Leak, None) => {
-                write!(
-                    f,
-                    "a leak on {route}: the answer differs between callers who share a key, "
-                )?;
-                f.write_str("by an extension, say, or an ignored query parameter.")?;
-                "Key it with `.per_user(f)` or `.key_by(f)`."
-            }
-            (MismatchCause::Noise, _) => {
-                write!(
-                    f,
-                    "noise on {route}: the origin differs from itself, as with a timestamp, "
-                )?;
-                f.write_str("which hides real mismatches.")?;
-                "Leave that part out with `.compare_ignoring(field)` or `.compare_by(f)`."
-            }
-        };
-        let tables = match changed_tables.is_empty() {
-            true => ("It was read from", quoted(&self.other_tables)),
-            false => ("Since it was loaded, there was a write to", quoted(changed_tables)),
-        };
-        let facts = [
-            ("Its key is", quoted(&self.key)),
-            ("The first field that differs is", quoted(&self.field)),
-            tables,
-            ("It was used by", quoted(&self.readers)),
-        ];
-        let mut known = facts.iter().filter(|(_, names)| !names.is_empty());
-        known.try_for_each(|(words, names)| write!(f, " {words} {names}."))?;
-        write!(f, " {remedy}")
+            ),
+            (MismatchCause::Leak, None) => write!(
+                f,
+                "a leak on {route}: the answer differs between callers who share a key, by an \
+                 extension, say, or an ignored query parameter.{facts} Key it with `.per_user(f)` or \
+                 `.key_by(f)`."
+            ),
+            (MismatchCause::Noise, _) => write!(
+                f,
+                "noise on {route}: the origin differs from itself, as with a timestamp, which hides \
+                 real mismatches.{facts} Leave that part out with `.compare_ignoring(field)` or \
+                 `.compare_by(f)`."
+            ),
+        }
     }
 }

@@ -18,10 +18,10 @@ mod state;
 mod switches;
 mod verdict;
 
-pub(crate) use self::check::{Asking, Check, Replay, Subject};
+pub(crate) use self::check::{Asking, Check, Replay};
 pub(crate) use self::fingerprint::{Field, Fingerprint, Trace, is_word, masked};
 pub use self::mismatch::{Mismatch, MismatchCause};
 pub(crate) use self::readers::Reader;
 pub(crate) use self::shadow::{Shadow, Storable};
-pub(crate) use self::state::{KeptCaller, ModeSettings, Modes};
+pub(crate) use self::state::{ModeSettings, Modes};
 pub use self::verdict::Verification;

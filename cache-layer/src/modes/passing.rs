@@ -23,11 +23,11 @@ impl Modes {
         let (state, began) = (self.routes.of(route), Instant::now());
         self.retire(engine, route, false);
         state.has_passed.store(true, Relaxed);
-        state.counts.unguarded.fetch_add(1, Relaxed);
+        state.unguarded.fetch_add(1, Relaxed);
         let mut result = scopeguard::guard(Some(true), |result| {
-            state.counts.unguarded.fetch_sub(1, Relaxed);
+            state.unguarded.fetch_sub(1, Relaxed);
             if let Some(succeeded) = result {
-                state.counts.passed.fetch_add(1, Relaxed);
+                state.passed.fetch_add(1, Relaxed);
                 engine.count_load(route, began.elapsed(), succeeded);
             }
         });

@@ -25,9 +25,6 @@ const MAX_LOADS: usize = 8;
 /// The entries whose caller or cause is remembered.
 const REMEMBERED: usize = 1024;
 
-/// The request that loaded an entry, in a form that only its way in knows.
-pub(crate) type KeptCaller = Arc<dyn Any + Send + Sync>;
-
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct ModeSettings {
     pub(crate) mode: Mode,
@@ -48,13 +45,13 @@ impl Default for ModeSettings {
 pub(crate) struct Modes {
     pub(crate) settings: ModeSettings,
     pub(crate) switches: Arc<Switches>,
-    pub(super) routes: PerRoute<RouteState>,
+    pub(crate) routes: PerRoute<RouteState>,
     /// The checks that are under way.
     pub(crate) checks: TaskTracker,
     /// The latest first.
     pub(crate) mismatches: Mutex<VecDeque<Mismatch>>,
-    /// Who last loaded each key.
-    pub(crate) callers: LazyLock<Cache<Key, KeptCaller>>,
+    /// The request that last loaded each key, in a form that only its way in knows.
+    pub(crate) callers: LazyLock<Cache<Key, Arc<dyn Any + Send + Sync>>>,
     pub(super) readers: Readers,
     /// The cause is looked for once for each entry.
     pub(super) findings: LazyLock<Cache<u64, Arc<OnceCell<Finding>>>>,
@@ -66,7 +63,7 @@ pub(crate) struct Modes {
 }
 
 #[derive(Default)]
-pub(super) struct RouteState {
+pub(crate) struct RouteState {
     /// The mode of the policy that it last met on the way to the origin.
     configured: Mutex<Mode>,
     pub(super) verdict: Mutex<Verification>,
@@ -74,7 +71,6 @@ pub(super) struct RouteState {
     /// When it may next be asked without credentials, and whether that changed its answer.
     pub(super) next_credential_check: AtomicI64,
     pub(super) heeds_credentials: AtomicBool,
-    pub(super) counts: Calls,
     tag: OnceLock<Tag>,
     /// This node has stored entries for it.
     pub(super) was_on: AtomicBool,
@@ -82,11 +78,6 @@ pub(super) struct RouteState {
     pub(super) has_passed: AtomicBool,
     /// The switch for which its entries have been purged, or zero if one has been stored since.
     pub(super) retired: AtomicU64,
-}
-
-/// A route's calls to the origin that are not the engine's loads.
-#[derive(Default)]
-pub(crate) struct Calls {
     /// The reads that have ended while it was not on. They count among its loads.
     pub(crate) passed: AtomicU64,
     /// Those that are running.
@@ -143,10 +134,6 @@ impl Modes {
         is_needed || self.samples(rules)
     }
 
-    pub(crate) fn calls(&self, route: &Route) -> &Calls {
-        &self.routes.of(route).counts
-    }
-
     /// Every entry of the route has it, and no trace.
     pub(super) fn tag_of(&self, route: &Route) -> Tag {
         *self.routes.of(route).tag.get_or_init(|| Tag::derive("route", &[route.name.as_bytes()]))
@@ -183,9 +170,10 @@ impl Modes {
 
     /// The share of hits to verify.
     pub(crate) fn share(&self, rules: &Rules) -> f64 {
-        match self.settings {
-            ModeSettings { every_hit: true, .. } => 1.0,
-            ModeSettings { share, .. } => rules.verify.map_or(share, f64::from),
+        if self.settings.every_hit {
+            1.0
+        } else {
+            rules.verify.map_or(self.settings.share, f64::from)
         }
     }
 
@@ -212,8 +200,9 @@ impl Modes {
 
 impl Observer for Modes {
     fn bypassed(&self, route: &Route) {
-        self.calls(route).bypassed.fetch_add(1, Relaxed);
+        self.routes.of(route).bypassed.fetch_add(1, Relaxed);
     }
+
     fn loaded(&self, load: &Load, new_entry: &mut NewEntry, _: &Dependencies) {
         if (&*new_entry.value as &dyn Any).is::<Trace>() || load.key.is_lasting() {
             return;

@@ -3,13 +3,12 @@
 use std::collections::BTreeMap;
 use std::sync::atomic::AtomicU8;
 use std::sync::atomic::Ordering::Relaxed;
-use std::time::SystemTime;
 
 use parking_lot::RwLock;
 use serde::{Deserialize, Serialize};
 
 use crate::backend::Register;
-use crate::core::Mode;
+use crate::core::{Mode, unix_time};
 
 /// Past this many routes, the oldest switch is forgotten, and one that was reset before any other.
 const MAX_ROUTES: usize = 1024;
@@ -22,44 +21,17 @@ struct Switch {
 }
 
 /// The latest switch of the cache and of each route. Nodes merge their tables, in any order.
-#[derive(Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub(crate) struct SwitchTable {
+#[derive(Default, PartialEq, Eq, Serialize, Deserialize)]
+struct Table {
     cache: Switch,
     routes: BTreeMap<Box<str>, Switch>,
-}
-
-impl SwitchTable {
-    pub(crate) fn cache(&self) -> Option<Mode> {
-        self.cache.mode
-    }
-
-    pub(crate) fn routes(&self) -> impl Iterator<Item = (&str, Mode)> {
-        self.routes.iter().filter_map(|(name, switch)| Some((&**name, switch.mode?)))
-    }
-
-    fn merge(&mut self, other: &Self) {
-        self.cache = self.cache.max(other.cache);
-        for (name, &switch) in &other.routes {
-            let known = self.routes.entry(name.clone()).or_default();
-            *known = switch.max(*known);
-        }
-    }
-
-    fn trim(&mut self) {
-        while self.routes.len() > MAX_ROUTES
-            && let Some((name, _)) =
-                self.routes.iter().min_by_key(|(_, it)| (it.mode.is_some(), *it))
-        {
-            self.routes.remove(&name.clone());
-        }
-    }
 }
 
 #[derive(Default)]
 pub(crate) struct Switches {
     /// Zero while a hit need not look any further.
     summary: AtomicU8,
-    table: RwLock<SwitchTable>,
+    table: RwLock<Table>,
 }
 
 impl Switches {
@@ -99,7 +71,7 @@ impl Switches {
 
     pub(crate) fn cache(&self) -> Option<Mode> {
         let summary = self.summary.load(Relaxed);
-        (summary & Self::CACHE_IS_SWITCHED != 0).then(|| self.table.read().cache())?
+        (summary & Self::CACHE_IS_SWITCHED != 0).then(|| self.table.read().cache.mode)?
     }
 
     pub(crate) fn route<'a>(&self, name: impl FnOnce() -> &'a str) -> Option<Mode> {
@@ -108,15 +80,16 @@ impl Switches {
             .then(|| self.table.read().routes.get(name())?.mode)?
     }
 
-    #[cfg(any(feature = "admin", test))]
-    pub(crate) fn table(&self) -> SwitchTable {
-        self.table.read().clone()
+    #[cfg(feature = "admin")]
+    pub(crate) fn switched_routes(&self) -> Vec<Box<str>> {
+        let routes = &self.table.read().routes;
+        routes.iter().filter(|(_, it)| it.mode.is_some()).map(|(name, _)| name.clone()).collect()
     }
 
     /// The stamp is later than any that this node has seen, so clocks only order switches that were
     /// made without knowledge of each other.
     pub(crate) fn set(&self, route: Option<&str>, mode: Option<Mode>) {
-        let now = SystemTime::UNIX_EPOCH.elapsed().map_or(0, |since| since.as_millis() as u64);
+        let now = unix_time() as u64;
         self.change(|table| {
             let switch = match route {
                 Some(name) => table.routes.entry(name.into()).or_default(),
@@ -126,12 +99,17 @@ impl Switches {
         });
     }
 
-    fn change(&self, change: impl FnOnce(&mut SwitchTable)) {
+    fn change(&self, change: impl FnOnce(&mut Table)) {
         let mut table = self.table.write();
         change(&mut table);
-        table.trim();
-        let bits = (u8::from(table.cache().is_some()) * Self::CACHE_IS_SWITCHED)
-            | (u8::from(table.routes().next().is_some()) * Self::ROUTES_ARE_SWITCHED);
+        let Table { cache, routes } = &mut *table;
+        while routes.len() > MAX_ROUTES
+            && let Some((name, _)) = routes.iter().min_by_key(|(_, it)| (it.mode.is_some(), *it))
+        {
+            routes.remove(&name.clone());
+        }
+        let bits = (u8::from(cache.mode.is_some()) * Self::CACHE_IS_SWITCHED)
+            | (u8::from(routes.values().any(|it| it.mode.is_some())) * Self::ROUTES_ARE_SWITCHED);
         let kept = Self::HAS_SETTINGS | Self::VALUES_ARE_WATCHED;
         let _ = self.summary.fetch_update(Relaxed, Relaxed, |it| Some(it & kept | bits));
     }
@@ -139,14 +117,19 @@ impl Switches {
 
 impl Register for Switches {
     fn merge(&self, stored: &[u8]) {
-        if let Ok(other) = postcard::from_bytes(stored) {
-            self.change(|table| table.merge(&other));
-        }
+        let Ok(Table { cache, routes }) = postcard::from_bytes(stored) else { return };
+        self.change(|table| {
+            table.cache = table.cache.max(cache);
+            for (name, switch) in routes {
+                let known = table.routes.entry(name).or_default();
+                *known = switch.max(*known);
+            }
+        });
     }
 
     fn encode(&self) -> Option<Vec<u8>> {
         let table = self.table.read();
-        (*table != SwitchTable::default()).then(|| postcard::to_allocvec(&*table).ok())?
+        (*table != Table::default()).then(|| postcard::to_allocvec(&*table).ok())?
     }
 }
 
@@ -170,7 +153,7 @@ mod tests {
         let switches = Switches::default();
         switches.set(Some("first"), Some(Mode::Off));
         (0..2 * MAX_ROUTES).for_each(|n| switches.set(Some(&n.to_string()), None));
-        assert_eq!(switches.table().routes.len(), MAX_ROUTES);
+        assert_eq!(switches.table.read().routes.len(), MAX_ROUTES);
         assert_eq!((switches.route(|| "first"), switches.are_engaged()), (Some(Mode::Off), true));
         switches.set(Some("first"), None);
         assert!(!switches.are_engaged());

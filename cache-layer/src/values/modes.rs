@@ -8,7 +8,7 @@ use futures_util::future::BoxFuture;
 use super::codec::{Shareable, Typed};
 use crate::core::{Content, Entry, Key, KeyBuf, Mode, Outcome, Tag, Value};
 use crate::engine::{DirectLoad, Engine, Load, LoadResult, Loader, NewEntry};
-use crate::modes::{Asking, Fingerprint, Reader, Replay, Shadow, Storable, Subject, Trace, masked};
+use crate::modes::{Asking, Fingerprint, Reader, Replay, Shadow, Storable, Trace, masked};
 use crate::{Cache, Policy};
 
 /// A value whose loader is simply called.
@@ -149,16 +149,14 @@ impl Replay for ValueReplay {
         })
     }
 
-    fn value(&self) -> Option<Tag> {
-        Some(Tag::of_value(self.key.bytes()))
+    fn tag(&self) -> Tag {
+        Tag::of_value(self.key.bytes())
     }
 
-    fn subject(&self, tags: &[Box<str>]) -> Subject {
+    fn shown(&self, tags: &[Box<str>]) -> (Option<Box<str>>, Vec<Box<str>>) {
         let key = Key::value_name(self.key.bytes()).map(|(name, is_function)| {
             if is_function { format!("{name}(…)") } else { masked(name) }.into()
         });
-        let (tags, tag) =
-            (self.policy.spec().show_tags(tags, false), Tag::of_value(self.key.bytes()));
-        Subject { key, tags, tag, other_credential: None, is_by_user: false }
+        (key, self.policy.spec().show_tags(tags, false))
     }
 }

@@ -244,3 +244,24 @@ async fn every_metric_that_is_named_is_exported_and_every_export_is_documented()
     assert_eq!(listed("# HELP"), listed("# TYPE"));
     assert_eq!(listed("# TYPE"), read("../docs/reference/monitoring.md"));
 }
+
+#[tokio::test]
+async fn followers_whose_slots_have_one_name_add_up() {
+    let (recorder, postgres) = (recorder(), Postgres::start());
+    let _installed = set_default_local_recorder(&recorder);
+    postgres.query(
+        "CREATE TABLE few (id int PRIMARY KEY); CREATE TABLE many (id int PRIMARY KEY);
+        CREATE PUBLICATION cache_layer FOR TABLE few, many",
+    );
+    let cache = Cache::builder().build().unwrap();
+    for table in ["few", "many"] {
+        cache.follow_postgres(postgres.url()).table(table, [table]).start().await.unwrap();
+    }
+    postgres.query("INSERT INTO few VALUES (1); INSERT INTO many SELECT generate_series(1, 10)");
+    let rows = || Vec::from_iter(cache.stats().followers().iter().map(|it| it.rows()));
+    eventually("both have read their rows", async || rows() == [1, 10]).await;
+    tokio::time::sleep(A_ROUND).await;
+    cache.shutdown().await;
+    let series = r#"cache_layer_follower_rows_total{slot="cache_layer"}"#;
+    assert_eq!(sample(&recorder, series), Some(11.0));
+}

@@ -9,7 +9,7 @@ use http_body_util::BodyExt;
 
 use super::fingerprint::Fingerprinter;
 use crate::Cache;
-use crate::core::{Entry, Key};
+use crate::core::{Entry, Key, Tag};
 use crate::http::load::origin_request::OriginRequest;
 use crate::http::request::address::Address;
 use crate::http::request::flags::{SELECTORS, cookies};
@@ -17,8 +17,8 @@ use crate::http::request::nest::Nest;
 use crate::http::request::target;
 use crate::http::response::cached::CachedResponse;
 use crate::http::rules::vary;
-use crate::modes::{Asking, Fingerprint, KeptCaller, Modes, Replay, Subject, masked};
-use crate::policy::{Audience, Credentials, hash};
+use crate::modes::{Asking, Fingerprint, Modes, Replay, masked};
+use crate::policy::{Audience, hash};
 
 /// A request with more bytes of headers is not kept.
 const LARGEST_KEPT: usize = 8 << 10;
@@ -47,15 +47,9 @@ pub(crate) fn note_loader(cache: &Cache, request: &OriginRequest) {
     }
 }
 
-fn remember(modes: &Modes, request: &OriginRequest, sees_credentials: bool) {
-    if let Some(caller) = keep(&request.head, &request.credentials, sees_credentials) {
-        modes.callers.insert(request.base.clone(), caller);
-    }
-}
-
 /// `sees_credentials` says whether the origin got those of the request.
-fn keep(request: &Parts, credentials: &Credentials, sees_credentials: bool) -> Option<KeptCaller> {
-    let mut head = request.clone();
+fn remember(modes: &Modes, request: &OriginRequest, sees_credentials: bool) -> Option<()> {
+    let (mut head, credentials) = (request.head.clone(), &request.credentials);
     Nest::forget_withheld(&mut head);
     head.extensions.remove::<Cache>();
     for extension in &credentials.extensions {
@@ -77,7 +71,8 @@ fn keep(request: &Parts, credentials: &Credentials, sees_credentials: bool) -> O
     if let Some(axum::extract::OriginalUri(uri)) = head.extensions.get_mut() {
         *uri = uri.to_string().parse().ok()?;
     }
-    (size <= LARGEST_KEPT).then(|| Arc::new(Kept { head, credentials }) as _)
+    let kept = Arc::new(Kept { head, credentials });
+    (size <= LARGEST_KEPT).then(|| modes.callers.insert(request.base.clone(), kept))
 }
 
 fn hash_of(headers: &HeaderMap, name: &HeaderName) -> u64 {
@@ -250,27 +245,29 @@ impl Replay for HttpReplay {
         remember(&self.modes, &self.request, true);
     }
 
-    fn subject(&self, tags: &[Box<str>]) -> Subject {
+    fn other_credential(&self, known_to_matter: bool) -> Option<Box<str>> {
+        let kept = self.kept().filter(|_| known_to_matter || self.is_by_user())?;
+        let differs = |(name, hash): &&_| *hash != hash_of(&self.own.headers, name);
+        kept.credentials.iter().find(differs).map(|(name, _)| name.as_str().into())
+    }
+
+    fn tag(&self) -> Tag {
+        Address::of(&self.request.head).tag()
+    }
+
+    fn shown(&self, tags: &[Box<str>]) -> (Option<Box<str>>, Vec<Box<str>>) {
         let spec = self.request.policy.spec();
         let is_personal =
             (self.request.restricted || self.request.keyed) && !self.request.anonymous;
         // Those that are not the response's own came from its values, which the policy says nothing of.
-        let others = Vec::from_iter(tags.iter().filter(|it| !self.tags.contains(it)).cloned());
-        let tags = match is_personal {
-            true => spec.show_tags(&[&self.tags[..], &others[..]].concat(), true),
-            false => {
-                self.tags.iter().cloned().chain(others.iter().map(|it| masked(it).into())).collect()
-            }
-        };
-        let kept = self.kept();
-        let mut credentials = kept.iter().flat_map(|kept| &kept.credentials);
-        let other = credentials.find(|(name, hash)| *hash != hash_of(&self.own.headers, name));
-        Subject {
-            key: (!is_personal).then(|| shown_url(&self.request.head)),
-            tags,
-            tag: Address::of(&self.request.head).tag(),
-            other_credential: other.map(|(name, _)| name.as_str().into()),
-            is_by_user: self.is_by_user(),
+        let others = tags.iter().filter(|it| !self.tags.contains(it));
+        if is_personal {
+            return (
+                None,
+                spec.show_tags(&Vec::from_iter(self.tags.iter().chain(others).cloned()), true),
+            );
         }
+        let tags = self.tags.iter().cloned().chain(others.map(|it| masked(it).into()));
+        (Some(shown_url(&self.request.head)), tags.collect())
     }
 }
