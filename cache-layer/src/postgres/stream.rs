@@ -30,6 +30,9 @@ const PACE: Duration = Duration::from_millis(1);
 /// The same while there is nothing to purge, and the log only moves on.
 const IDLE_PACE: Duration = Duration::from_millis(5);
 
+/// After this many rows of one transaction, more are expected, and reading them cheaply comes first.
+const MANY_ROWS: u64 = 10_000;
+
 const HEARTBEAT: Duration = Duration::from_secs(1);
 
 pub(super) struct Stream<'a> {
@@ -99,20 +102,26 @@ impl<'a> Stream<'a> {
     }
 
     pub(super) async fn receive(&self, mut receiver: Receiver) -> Result<Infallible> {
+        let mut rows = 0;
         loop {
-            let ended = match receiver.next().await? {
+            let next = if rows < MANY_ROWS {
+                receiver.next().await
+            } else {
+                receiver.next_of_many().await
+            };
+            let ended = match next? {
                 ReplicationCopyData::XLogData { data, .. } => {
                     let mut decoder = self.decoder.lock();
                     let message = Message::decode(&data, decoder.is_in_block());
-                    if let Some(Message::Change { relation, .. }) = message {
+                    let message = message.ok_or_else(FollowError::malformed)?;
+                    if let Message::Change { relation, .. } = message {
                         let now = self.context.engine.clock.now();
                         self.context.state.changed.lock().insert(relation, now);
+                        rows += 1;
+                    } else {
+                        rows = 0;
                     }
-                    decoder.take(
-                        message.ok_or_else(FollowError::malformed)?,
-                        &self.context.config.feeds,
-                        self.context.source(),
-                    )
+                    decoder.take(message, &self.context.config.feeds, self.context.source())
                 }
                 // The log has moved on without a change to these tables.
                 ReplicationCopyData::KeepAlive { wal_end: end, .. } => {

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use bytes::{Buf, BufMut};
+use futures_util::FutureExt;
 use pgwire_replication::Lsn;
 use pgwire_replication::protocol::framing::{MessageReader, write_query, write_startup_message};
 use pgwire_replication::protocol::{
@@ -13,7 +14,8 @@ use pgwire_replication::protocol::{
 use postgres_protocol::escape::escape_literal;
 use tokio::io::{AsyncWriteExt, BufReader, ReadHalf, WriteHalf};
 use tokio::net::TcpStream;
-use tokio::time::timeout;
+use tokio::task::unconstrained;
+use tokio::time::{sleep, timeout};
 
 use super::address::{Address, Way};
 use super::pgoutput::text;
@@ -27,6 +29,9 @@ const PREPARE: &str = include_str!("../sql/session.sql");
 
 /// The stream is asked for a reply every second, so one that says nothing for this long is dead.
 const SILENCE: Duration = Duration::from_secs(30);
+
+/// Long enough for TCP to hold the server's small writes back, and send them together.
+const GATHERING: Duration = Duration::from_millis(25);
 
 pub(crate) struct Connection {
     receiver: Receiver,
@@ -127,6 +132,9 @@ impl Connection {
     /// Runs `sql` with each `$1` to `$9` replaced by that argument as a quoted literal, since a
     /// replication connection takes no parameters. After an error the connection is of no use.
     pub(crate) async fn query(&mut self, sql: &str, arguments: &[&str]) -> Result<Vec<Row>> {
+        // In a comment, an argument with a line break would go on as SQL.
+        let sql =
+            Vec::from_iter(sql.lines().filter(|it| !it.trim_start().starts_with("--"))).join("\n");
         let mut pieces = sql.split('$');
         let mut text = String::from(pieces.next().unwrap_or_default());
         for piece in pieces {
@@ -203,6 +211,16 @@ impl Receiver {
                 _ => {}
             }
         }
+    }
+
+    /// The same, but if nothing is at hand it first lets messages gather. The server sends each row by
+    /// itself, and to a reader that keeps up each costs it a packet, which doubles its work.
+    pub(crate) async fn next_of_many(&mut self) -> Result<ReplicationCopyData> {
+        if let Some(next) = unconstrained(self.next()).now_or_never() {
+            return next;
+        }
+        sleep(GATHERING).await;
+        self.next().await
     }
 }
 

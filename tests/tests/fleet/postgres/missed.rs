@@ -143,8 +143,14 @@ async fn a_url_with_several_hosts_follows_a_failover_that_loses_commits() {
     node.up_to_date().await;
     assert_eq!(price(&node.cache, &primary.url()).await, 11);
 
+    let old_end = primary.query("SELECT pg_current_wal_insert_lsn()");
     primary.kill();
     standby.query("SELECT pg_promote()");
+    // The follower shares this thread. By its next look the new primary has a slot, as under a failover
+    // manager, and a longer log than the old one, so only the change of server shows the loss.
+    standby.query("SELECT pg_create_logical_replication_slot('cache_layer', 'pgoutput')");
+    standby.query("CREATE TABLE other AS SELECT generate_series(1, 50000)");
+    assert_eq!(standby.query(&format!("SELECT pg_current_wal_flush_lsn() > '{old_end}'")), "t");
     node.up_to_date().await;
     assert_eq!(price(&node.cache, &standby.url()).await, 10);
 }

@@ -149,3 +149,19 @@ async fn a_function_that_the_server_refuses_is_named_at_start() {
         assert!(error.contains(name) && error.contains("the follower needs"), "{error}");
     }
 }
+
+#[tokio::test]
+async fn a_line_break_in_a_name_stays_part_of_the_name() {
+    let postgres = Postgres::start();
+    let (url, name) = (&postgres.url(), "\"two\nlines\"");
+    postgres.query(&format!(
+        "CREATE TABLE {name} (id int PRIMARY KEY); CREATE PUBLICATION {name} FOR TABLE {name}"
+    ));
+    let node = Node::alone(|cache| {
+        let follow = cache.follow_postgres(url).max_staleness(HOUR).publication("two\nlines");
+        follow.table(name, ["row:{id}"])
+    })
+    .await;
+    let change = format!("INSERT INTO {name} VALUES (1)");
+    assert_eq!(node.purged_by(url, &change, &["row:1", "row:2"]).await, ["row:1"]);
+}
