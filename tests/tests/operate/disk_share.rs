@@ -108,7 +108,7 @@ async fn purges_and_entries_outlast_the_last_step_of_growth() {
 #[tokio::test]
 #[ignore = "it only measures"]
 async fn the_share_by_size() {
-    for kib in [1, 4, 16, 64] {
-        println!("values of {kib} KiB fill {}% of 4 MiB", share(4 * MIB, kib << 10).await);
+    for bytes in [100, 1 << 10, 4 << 10, 16 << 10, 64 << 10] {
+        println!("values of {bytes} bytes fill {}% of 4 MiB", share(4 * MIB, bytes).await);
     }
 }
