@@ -2,7 +2,6 @@
 
 use std::any::{Any, type_name};
 use std::collections::VecDeque;
-use std::fmt;
 
 use parking_lot::RwLock;
 
@@ -31,12 +30,6 @@ impl<T: PartialEq + Send + Sync + 'static> Twin for T {
 
     fn type_name(&self) -> &'static str {
         type_name::<T>()
-    }
-}
-
-impl fmt::Debug for dyn Twin {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(self.type_name())
     }
 }
 

@@ -24,7 +24,7 @@ use crate::cache::Twin;
 use crate::core::hash_input;
 
 /// The arguments so far.
-#[derive(Debug, Default)]
+#[derive(Default)]
 pub struct Key {
     bytes: exact::Bytes,
     /// Copies of those that have only the third witness.
@@ -100,8 +100,23 @@ pub trait Keyed: Serialize {}
 impl<T: Serialize + ?Sized> Keyed for T {}
 
 /// An argument whose witness is to be added.
-#[derive(Debug)]
 pub struct Part<'a, T: ?Sized>(pub &'a T);
+
+/// An unmarked argument whose type is called `Cache`.
+pub trait Namesake<'a, T: ?Sized> {
+    /// The argument, unless it is the library's cache, which is no part of a key.
+    fn unless_cache(&self) -> Option<&'a T> {
+        None
+    }
+}
+
+impl<'a> Namesake<'a, ()> for &Part<'a, Cache> {}
+
+impl<'a, T: ?Sized> Namesake<'a, T> for Part<'a, T> {
+    fn unless_cache(&self) -> Option<&'a T> {
+        Some(self.0)
+    }
+}
 
 /// A way to tell arguments apart.
 pub trait Witness {

@@ -43,7 +43,6 @@ pub fn copy<T: Copied + ?Sized>(argument: &T) -> T::Owned {
 }
 
 /// What all calls of one function have in common.
-#[derive(Debug)]
 pub struct Function {
     policy: Policy,
     /// For callers who cannot be told of a shed or a timeout, and so wait.
@@ -92,7 +91,6 @@ impl Function {
 }
 
 /// One call: the function, and its keyed arguments.
-#[derive(Debug)]
 pub struct Call {
     function: &'static Function,
     path: &'static str,

@@ -8,12 +8,14 @@ mod exact;
 #[cfg(feature = "macros")]
 pub mod holes;
 #[cfg(feature = "macros")]
+#[allow(missing_debug_implementations, reason = "only the attributes name its types")]
 pub mod key;
 mod load;
 mod loader;
 mod local;
 mod lookup;
 #[cfg(feature = "macros")]
+#[allow(missing_debug_implementations, reason = "only the attributes name its types")]
 pub mod memoize;
 mod modes;
 #[cfg(feature = "macros")]

@@ -232,6 +232,33 @@ async fn an_argument_may_be_an_impl_trait() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_type_of_the_applications_that_is_called_cache_is_part_of_the_key() {
+    mod geo {
+        #[derive(Clone, Hash, serde::Serialize)]
+        pub struct Cache(pub u8);
+
+        impl cache_layer::KeyPart for Cache {
+            fn key_part(&self) -> impl serde::Serialize {
+                self.0
+            }
+        }
+    }
+    #[memoize(ttl = "1h")]
+    async fn unmarked(cache: &Cache, hidden: &geo::Cache) -> u8 {
+        hidden.0
+    }
+    #[memoize(ttl = "1h", cache = cache)]
+    async fn marked(#[key] hidden: geo::Cache, cache: Cache) -> u8 {
+        hidden.0
+    }
+    let cache = cache();
+    for id in [1, 2] {
+        let hidden = geo::Cache(id);
+        assert_eq!([unmarked(&cache, &hidden).await, marked(hidden, cache.clone()).await], [id; 2]);
+    }
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_list_is_tagged_with_its_members() {
     let repository = Repository::new();
     let load = async |viewer| repository.feed(&viewer, Some("a"), (1, 3)).await.unwrap()[2].load;

@@ -55,15 +55,12 @@ impl Argument {
             return Err(Error::new_spanned(&ty, message));
         }
         let copy = Ident::new(&format!("copy_{index}"), Span::mixed_site().located_at(ty.span()));
-        let mut argument = Self { name, copy, pattern, ty, mark };
-        if argument.is_cache() {
-            argument.mark = Some(Mark::Unkeyed);
-        }
-        Ok(argument)
+        Ok(Self { name, copy, pattern, ty, mark })
     }
 
-    pub(super) fn is_cache(&self) -> bool {
-        named(referent(&self.ty).unwrap_or(&self.ty), &["Cache"]).is_some()
+    /// Only its name says so, and a type of the application's may have the same.
+    pub(super) fn may_be_cache(&self) -> bool {
+        self.mark != Some(Mark::Key) && named(self.borrowed().0, &["Cache"]).is_some()
     }
 
     /// The type that it is or refers to, and a reference to that.
@@ -79,11 +76,20 @@ impl Argument {
     pub(super) fn add_to_key(&self, key: &TokenStream) -> TokenStream {
         let (ty, value) = self.borrowed();
         let (span, named) = (ty.span(), nameable(ty));
+        let (name, it) = (&self.name, Ident::new("it", Span::mixed_site().located_at(span)));
+        let inner = witness(key, &quote!(#it), span);
         let witness = match self.mark {
+            None if self.may_be_cache() => {
+                return quote!({
+                    use ::cache_layer::__private::key::{Namesake as _, Part as __Part};
+                    if let ::core::option::Option::Some(#it) = (&&__Part(#value)).unless_cache() {
+                        #key.add(#it);
+                        #inner
+                    }
+                });
+            }
             None if self.optional_referent().is_some() => {
-                let (name, it) = (&self.name, Ident::new("it", Span::mixed_site()));
-                let witness = witness(key, &quote!(#it), span);
-                quote!(if let ::core::option::Option::Some(#it) = #name #witness)
+                quote!(if let ::core::option::Option::Some(#it) = #name #inner)
             }
             None => witness(key, &value, span),
             Some(Mark::Key) => {

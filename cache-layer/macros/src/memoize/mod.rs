@@ -54,7 +54,8 @@ impl Function {
         let inputs = item.sig.inputs.iter_mut().enumerate();
         let arguments: Vec<_> =
             inputs.map(|(index, input)| Argument::take(index, input)).collect::<Result<_>>()?;
-        let given = arguments.iter().find(|it| it.is_cache()).map(|it| it.name.to_token_stream());
+        let given =
+            arguments.iter().find(|it| it.may_be_cache()).map(|it| it.name.to_token_stream());
         let message = "say which cache to use, as in `cache = self.cache`, or take a `&Cache`";
         let cache = options.cache.as_ref().map(ToTokens::to_token_stream).or(given);
         let cache = cache.ok_or_else(|| Error::new(Span::call_site(), message))?;

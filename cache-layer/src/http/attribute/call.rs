@@ -45,7 +45,8 @@ impl<S: Clone + Send + Sync, Written> FromRequest<S> for Typed<Call<S>, Written>
 }
 
 /// What a request's `#[check]` and `#[key]` arguments came to.
-#[derive(Debug, Default)]
+#[derive(Default)]
+#[allow(missing_debug_implementations)]
 pub struct Vetting {
     /// The `#[key]` arguments' witnesses are added here.
     pub key: Key,
