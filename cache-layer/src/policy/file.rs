@@ -14,7 +14,7 @@ pub(crate) use self::table::read_file;
 #[cfg(feature = "toml")]
 pub use self::table::{Policies, PoliciesError};
 use super::Policy;
-use super::settings::{self, Kind, Setting, Subject, Value};
+use super::settings::{self, EXCLUDE, Kind, Setting, Subject, Value};
 
 /// Reads a map with the keys of the `#[cached]` attribute, in any format. An unknown key, or settings
 /// that cannot go together, are an error.
@@ -81,33 +81,26 @@ impl<'de> Visitor<'de> for Settings {
 
     fn visit_map<A: MapAccess<'de>>(mut self, mut map: A) -> Result<Self, A::Error> {
         while let Some(Name(setting)) = map.next_key()? {
-            match setting {
-                Some(setting) if self.given.iter().any(|(name, _)| *name == setting.name) => {
-                    return Err(Error::duplicate_field(setting.name));
-                }
-                Some(setting) => {
-                    map.next_value_seed(Reader { setting, settings: &mut self, is_member: false })?
-                }
-                None => self.exclude = map.next_value()?,
+            if self.given.iter().any(|(name, _)| *name == setting.name) {
+                return Err(Error::duplicate_field(setting.name));
             }
+            map.next_value_seed(Reader { setting, settings: &mut self, is_member: false })?;
         }
-        Ok(self)
+        let exclude = self.given.extract_if(.., |(name, _)| *name == EXCLUDE.name).next();
+        Ok(Self { exclude: matches!(exclude, Some((_, Value::Flag(true)))), ..self })
     }
 }
 
-/// `None` is `exclude`.
 #[derive(serde::Deserialize)]
 #[serde(try_from = "String")]
-struct Name(Option<&'static Setting>);
+struct Name(&'static Setting);
 
 impl TryFrom<String> for Name {
     type Error = String;
 
     fn try_from(name: String) -> Result<Self, String> {
-        match Setting::named(&name) {
-            None if name != "exclude" => Err(format!("`{name}`: {}", settings::UNKNOWN)),
-            setting => Ok(Self(setting)),
-        }
+        let setting = Setting::named(&name).or((name == EXCLUDE.name).then_some(EXCLUDE));
+        setting.map(Self).ok_or_else(|| format!("`{name}`: {}", settings::UNKNOWN))
     }
 }
 
@@ -157,7 +150,7 @@ impl<'de> Visitor<'de> for Reader<'_> {
             Kind::Start(_) | Kind::Flag(_) | Kind::Switch(_) => value.deserialize_bool(self),
             Kind::Count(..) => value.deserialize_u64(self),
             Kind::Share => value.deserialize_f64(self),
-            Kind::Texts(_) | Kind::Headers(_) | Kind::Tags => value.deserialize_seq(self),
+            _ if self.setting.is_list() => value.deserialize_seq(self),
             _ => value.deserialize_str(self),
         }
     }
@@ -187,6 +180,9 @@ impl<'de> Visitor<'de> for Reader<'_> {
 
     fn visit_seq<A: SeqAccess<'de>>(self, mut members: A) -> Result<(), A::Error> {
         let Self { setting, settings, .. } = self;
+        if !setting.is_list() {
+            return Err(Error::custom(setting.advice));
+        }
         while members.next_element_seed(Reader { setting, settings, is_member: true })?.is_some() {}
         Ok(())
     }

@@ -3,6 +3,7 @@
 //! The checks are `const`, so that a bad attribute does not compile. The macros know no setting's name
 //! or range: they hand over what was written.
 
+use std::convert::identity;
 use std::num::NonZeroUsize;
 use std::time::Duration;
 
@@ -154,6 +155,9 @@ table! {
     }
 }
 
+/// Not of a policy: it says in a table of routes that a pattern has none.
+pub(super) const EXCLUDE: &Setting = &table!(exclude, Kind::Flag(identity), must_be!(flag), None);
+
 pub(super) const REPLAYS_CREDENTIALS: &str = "a policy keyed by user cannot refresh ahead, since \
     that would keep and replay the user's credentials";
 
@@ -173,6 +177,10 @@ impl Setting {
             rest = later;
         }
         None
+    }
+
+    pub(super) fn is_list(&self) -> bool {
+        matches!(self.kind, Kind::Texts(_) | Kind::Headers(_) | Kind::Tags)
     }
 
     /// What is wrong with this value for it, if anything.

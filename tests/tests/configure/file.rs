@@ -57,6 +57,8 @@ fn a_fault_is_told_with_its_line_and_cause() {
         ("['/b']\nttl = '1s'\nbreaker_window = 1", 5, "from 2 to 10,000"),
         ("['/b']\nttl = '1s'\nbreaker_cooldown = '0s'", 5, "above zero"),
         ("['/b']\nttl = '1s'\npublic = 'yes'", 5, "must be true or false"),
+        ("['/b']\nexclude = ''", 4, "`exclude` must be true or false"),
+        ("['/b']\nttl = '1s'\ncheck_purges = []", 5, "`check_purges` must be true or false"),
         ("['/b']\nstale = '1s'", 3, "exactly one of `ttl`, `http` and `pinned`"),
         ("['/b']\nttl = '1s'\nhttp = true", 3, "exactly one of"),
         (
