@@ -125,8 +125,9 @@ impl Policy {
     ///
     /// Credentials no longer cause a bypass. They are removed before the handler sees the request, so
     /// it cannot leak them by mistake; only those named by [`key_header`](Self::key_header) or
-    /// [`key_cookie`](Self::key_cookie) stay. A hit runs no handler, so any check of who may see the
-    /// route belongs in a layer outside the cache.
+    /// [`key_cookie`](Self::key_cookie) stay. An extension, such as the user that an auth layer inserts,
+    /// is removed only if you name it as a [credential](crate::CacheBuilder::credential_extension). A hit
+    /// runs no handler, so any check of who may see the route belongs in a layer outside the cache.
     ///
     /// A session layer outside the cache, such as tower-sessions or tower-cookies, passes its session
     /// in an extension and sets its cookie afterwards. Requests with such an extension bypass the

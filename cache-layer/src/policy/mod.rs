@@ -112,6 +112,15 @@ impl Spec {
         }
     }
 
+    /// How long this policy lets an entry live, whichever policy stored it: as its loader chose, if it
+    /// did, and else by whether anything was found.
+    pub(crate) fn allowed_life(&self, chosen: Option<Millis>, is_not_found: bool) -> Lifetimes {
+        match chosen {
+            None if is_not_found => self.negative_lifetimes(),
+            _ => self.lifetimes(chosen.or(self.ttl).unwrap_or(0)),
+        }
+    }
+
     /// The lifetimes of "no such thing", which is never served stale.
     pub(crate) fn negative_lifetimes(&self) -> Lifetimes {
         Lifetimes::fresh_for(self.negative_ttl.unwrap_or(NEGATIVE_TTL.min(self.ttl.unwrap_or(0))))

@@ -154,23 +154,19 @@ impl<T: Shareable> Format<T> {
         let (spec, encoded) = (self.policy.spec(), (self.encode)(&value));
         let mut tags = self.families.entry_tags(terms::tag_names(spec));
         tags.push(own_tag);
-        let life = match (encoded.as_deref(), ttl) {
-            (Ok(_), _) if tags.len() > MAX_TAGS => {
+        let life = match encoded.as_deref() {
+            Ok(_) if tags.len() > MAX_TAGS => {
                 tracing::warn!("a value with more than {MAX_TAGS} tags is not cached");
                 tags = vec![own_tag];
                 Lifetimes::default()
             }
-            (Ok(_), _) if terms::needs_request(spec) => Lifetimes::default(),
-            (Ok(_), Some(ttl)) => {
-                tags.push(Tag::OWN_TTL);
-                spec.lifetimes(ttl)
+            Ok(_) if terms::needs_request(spec) => Lifetimes::default(),
+            Ok(bytes) => {
+                let is_not_found = matches!(bytes, [NIL, 0] | [ANSWER, _]);
+                tags.extend(ttl.map(|_| Tag::OWN_TTL).or(is_not_found.then_some(Tag::NOT_FOUND)));
+                spec.allowed_life(ttl, is_not_found)
             }
-            (Ok([NIL, 0] | [ANSWER, _]), None) => {
-                tags.push(Tag::NOT_FOUND);
-                spec.negative_lifetimes()
-            }
-            (Ok(_), None) => spec.lifetimes(spec.ttl.unwrap_or(0)),
-            (Err(error), _) => {
+            Err(error) => {
                 let name = type_name::<T>();
                 tracing::warn!(%error, "a value of type {name} cannot be serialized, so it is not cached");
                 Lifetimes::default()

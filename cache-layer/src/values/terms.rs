@@ -29,15 +29,11 @@ pub(super) fn has_tags(entry: &Entry, spec: &Spec) -> bool {
 /// The entry's lifetimes had this policy stored it, or `None` if it is of no use to the policy.
 #[cold]
 pub(super) fn life_under(entry: &Entry, spec: &Spec) -> Option<Lifetimes> {
-    let allowed = match () {
-        () if needs_request(spec) || !has_tags(entry, spec) => return None,
-        () if entry.tags.contains(&Tag::OWN_TTL) => spec.lifetimes(entry.life.fresh),
-        () if entry.tags.contains(&Tag::NOT_FOUND) => spec.negative_lifetimes(),
-        () => spec.lifetimes(spec.ttl.unwrap_or(0)),
-    };
-    let mut life = entry.life;
-    life.keep_within(allowed);
-    Some(life)
+    let (mut life, has) = (entry.life, |tag| entry.tags.contains(&tag));
+    life.keep_within(
+        spec.allowed_life(has(Tag::OWN_TTL).then_some(life.fresh), has(Tag::NOT_FOUND)),
+    );
+    (!needs_request(spec) && has_tags(entry, spec)).then_some(life)
 }
 
 /// Whether the policy lets the entry stand in for a load that failed.

@@ -3,7 +3,7 @@
 use http::StatusCode;
 
 use super::origin_request::OriginRequest;
-use crate::core::{Content, Entry, Lifetimes, Tag};
+use crate::core::{Content, Entry, Lifetimes, Millis, Tag};
 use crate::http::request::address::Address;
 use crate::http::response::cached::CachedResponse;
 use crate::http::rules::groups;
@@ -41,12 +41,10 @@ impl OriginRequest {
         if !spec.argument_templates.iter().all(was_applied) {
             return false;
         }
-        if let Some(allowed) = self.allowed_life(stored.status) {
+        let chosen = entry.tags.contains(&own_ttl()).then_some(entry.life.fresh);
+        if let Some(allowed) = self.allowed_life(chosen, stored.status) {
             let stored_for = entry.life;
-            entry.life.keep_within(match entry.tags.contains(&own_ttl()) {
-                true => spec.lifetimes(entry.life.fresh),
-                false => allowed,
-            });
+            entry.life.keep_within(allowed);
             if let Content::Value(value) = &mut entry.content
                 && entry.life != stored_for
             {
@@ -75,7 +73,7 @@ impl OriginRequest {
 
     /// What a new response must carry for [`conform`](Self::conform) to leave its life as it is.
     pub(super) fn mark_of_life(&self, status: StatusCode, life: &Lifetimes) -> Option<Tag> {
-        let allowed = self.allowed_life(status)?;
+        let allowed = self.allowed_life(None, status)?;
         (life.fresh > allowed.fresh || life.total() > allowed.total()).then(own_ttl)
     }
 
@@ -86,11 +84,9 @@ impl OriginRequest {
     }
 
     /// `None` if the response's headers decide.
-    fn allowed_life(&self, status: StatusCode) -> Option<Lifetimes> {
-        let spec = self.policy.spec();
-        spec.ttl.map(|ttl| match status {
-            StatusCode::NOT_FOUND | StatusCode::GONE => spec.negative_lifetimes(),
-            _ => spec.lifetimes(ttl),
-        })
+    fn allowed_life(&self, chosen: Option<Millis>, status: StatusCode) -> Option<Lifetimes> {
+        let (spec, is_not_found) =
+            (self.policy.spec(), matches!(status, StatusCode::NOT_FOUND | StatusCode::GONE));
+        spec.ttl.map(|_| spec.allowed_life(chosen, is_not_found))
     }
 }
