@@ -245,12 +245,12 @@ impl WarmUpBuilder {
             ranked.sort_by(|a, b| b.0.cmp(&a.0).then_with(|| a.1.bytes().cmp(b.1.bytes())));
             ranked.truncate(self.popular);
         };
-        for (key, entry) in self.cache.engine().store.iter() {
+        for entry in self.cache.engine().store.iter() {
             if entry.popularity() > 0
                 && entry.value::<CachedResponse>().is_some_and(|stored| stored.replayable)
-                && self.visit(&key).is_some()
+                && self.visit(&entry.key).is_some()
             {
-                ranked.push((entry.popularity(), key));
+                ranked.push((entry.popularity(), entry.key.clone()));
             }
             if ranked.len() > self.popular.saturating_mul(2) {
                 keep_hottest(&mut ranked);

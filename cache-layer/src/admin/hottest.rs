@@ -70,7 +70,7 @@ impl Summary {
         let anonymous = turns_away.then_some("requests without credentials");
         let response = ResponseSummary::of(key, entry);
         let public = response.as_ref().and_then(|response| response.public);
-        let all = response.as_ref().map_or(&[][..], |response| response.tags);
+        let all = response.as_ref().map_or(&[][..], |response| &response.tags);
         let show = |tag: &str| match public.is_some() || public_tags.contains(tag) {
             true => Some(tag.into()),
             false => cache.tag_use().as_written(tag),
@@ -114,12 +114,15 @@ pub(super) async fn rank<S: Ord>(
 ) -> (Vec<Summary>, usize) {
     let engine = cache.engine();
     let (mut ranked, mut picked) = (Vec::<(S, Key, Arc<Entry>)>::new(), 0);
-    for (key, entry) in engine.store.iter() {
+    for entry in engine.store.iter() {
         if matches!(entry.content, Content::Value(_))
             && entry.value::<crate::modes::Trace>().is_none()
             && let Some(score) = score(&entry)
         {
-            ranked.insert(ranked.partition_point(|other| other.0 >= score), (score, key, entry));
+            ranked.insert(
+                ranked.partition_point(|other| other.0 >= score),
+                (score, entry.key.clone(), entry),
+            );
             ranked.truncate(LISTED);
             picked += 1;
         }
@@ -137,12 +140,14 @@ async fn public_tags<S>(engine: &Engine, ranked: &[(S, Key, Arc<Entry>)]) -> Has
     let private = responses.filter(|response| response.public.is_none());
     let (mut wanted, mut found) =
         (HashSet::<_>::from_iter(private.flat_map(|it| it.tags)), HashSet::new());
-    for (key, entry) in engine.store.iter() {
+    for entry in engine.store.iter() {
         if wanted.is_empty() {
             break;
         }
-        if let Some(response) = ResponseSummary::of(&key, &entry).filter(|it| it.public.is_some()) {
-            found.extend(response.tags.iter().filter_map(|tag| wanted.take(tag).cloned()));
+        if let Some(response) =
+            ResponseSummary::of(&entry.key, &entry).filter(|it| it.public.is_some())
+        {
+            found.extend(response.tags.iter().filter_map(|tag| wanted.take(*tag).map(Box::from)));
         }
         tokio::task::consume_budget().await;
     }

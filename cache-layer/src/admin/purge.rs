@@ -144,7 +144,7 @@ struct Count {
 
 async fn count(cache: &Cache, tags: &[Tag]) -> Count {
     let (engine, mut count) = (cache.engine(), Count::default());
-    for (_, entry) in engine.store.iter() {
+    for entry in engine.store.iter() {
         if matches!(entry.content, Content::Value(_))
             && tags.iter().any(|it| entry.tags.contains(it))
         {

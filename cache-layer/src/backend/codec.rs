@@ -43,10 +43,10 @@ pub(crate) fn encode(
     let kind = match &entry.content {
         Content::Value(_) => Kind::Value,
         Content::HitForMiss(why) => Kind::Pass(why.reason().into()),
-        Content::Varies(variants) => Kind::Varies(variants.names.to_vec()),
+        Content::Varies(names) => Kind::Varies(names.to_vec()),
     };
     let header =
-        Header { seen, life: entry.life, cost: entry.cost, tags: entry.tags.clone(), kind };
+        Header { seen, life: entry.life, cost: entry.cost, tags: entry.tags[..].into(), kind };
     let mut bytes = postcard::to_extend(&header, vec![VERSION]).ok()?;
     let value_at = bytes.len();
     if let Content::Value(value) = &entry.content {
@@ -139,14 +139,14 @@ pub(crate) fn decode(
     let content = match header.kind {
         Kind::Value | Kind::Compressed(_) => Content::Value(decode_value(&value)?),
         Kind::Varies(vary_names) if vary_names.is_empty() => return None,
-        Kind::Varies(vary_names) => Content::varies(vary_names.into(), Box::default()),
+        Kind::Varies(vary_names) => Content::Varies(vary_names.into()),
         Kind::Pass(reason) => {
             let is_it = |why: &&Outcome| why.kind() == "pass" && why.reason() == &*reason;
             Content::HitForMiss(*Outcome::ALL.iter().find(is_it)?)
         }
     };
     let mut entry = Entry::new(0, content, header.life, 0, 0);
-    (entry.cost, entry.tags) = (header.cost, header.tags);
+    (entry.cost, entry.tags) = (header.cost, header.tags[..].into());
     Some((entry, header.seen))
 }
 
@@ -173,7 +173,7 @@ mod tests {
     fn sample(value: Vec<u8>) -> Option<Vec<u8>> {
         let mut entry =
             Entry::new(1, Content::Value(Box::new(Raw(value))), Lifetimes::fresh_for(30_000), 0, 0);
-        (entry.cost, entry.tags) = (380, [Tag(7)].into());
+        (entry.cost, entry.tags) = (380, vec![Tag(7)].into());
         encode(&entry, Position { epoch: 3, number: 9 }, None)
     }
 
@@ -206,10 +206,8 @@ mod tests {
             let is_kept = matches!(again(Content::HitForMiss(why)), Some(Content::HitForMiss(it)) if it == why);
             assert_eq!(is_kept, why.kind() == "pass", "{why:?}");
         }
-        let varies = |names: Vec<Box<str>>| again(Content::varies(names.into(), Box::default()));
-        assert!(
-            matches!(varies(vec!["a".into()]), Some(Content::Varies(it)) if &*it.names[0] == "a")
-        );
+        let varies = |names: Vec<Box<str>>| again(Content::Varies(names.into()));
+        assert!(matches!(varies(vec!["a".into()]), Some(Content::Varies(it)) if &*it[0] == "a"));
         assert!(varies(vec![]).is_none());
     }
 

@@ -352,7 +352,7 @@ impl<'a> Lease<'a> {
             Some(Record { slot: Slot::of(key), ttl, age: 0, bytes })
         };
         let marker = vary_names.map(|vary_names| {
-            let content = Content::varies(vary_names.clone(), Box::default());
+            let content = Content::Varies(vary_names.clone());
             record(&key.base(), &Entry::new(0, content, entry.life, 0, 0))
         });
         let records: Option<Vec<Record>> = [record(key, entry)].into_iter().chain(marker).collect();

@@ -56,14 +56,14 @@ impl Fleet {
     /// before the log has forgotten anything of its time.
     async fn clean(&self, store: &Memory, interval: Millis) -> Ranked {
         let (mut ranked, now) = (Ranked::new(), self.clock.now());
-        for (index, (key, entry)) in store.iter().enumerate() {
+        for (index, entry) in store.iter().enumerate() {
             if matches!(entry.content, Content::Value(_))
                 && entry.life.total() > (now - entry.loaded_at).max(interval / 2)
                 && self.purge_log.keeps(&entry)
                 && !entry.is_due()
             {
                 let rank = (entry.life.is_pinned(), entry.popularity().checked_ilog2());
-                ranked.entry(rank).or_default().push((key, entry.id));
+                ranked.entry(rank).or_default().push((entry.key.clone(), entry.id));
             }
             if index % BATCH == BATCH - 1 {
                 yield_now().await;

@@ -7,7 +7,7 @@ use std::sync::atomic::{AtomicBool, AtomicI64, AtomicU8, AtomicU32, AtomicU64};
 
 use parking_lot::Mutex;
 
-use super::{Budget, Key, Lifetimes, Millis, Outcome, Tag};
+use super::{Budget, Key, Lifetimes, Millis, Outcome, Tags};
 
 /// A cached value. The engine never looks inside.
 pub(crate) trait Value: Any + Send + Sync {
@@ -44,19 +44,7 @@ pub(crate) enum Content {
     /// The last load could not be shared, for this reason, so waiting for one is no use.
     HitForMiss(Outcome),
     /// The values are under variants of this key.
-    Varies(Box<Variants>),
-}
-
-pub(crate) struct Variants {
-    pub(crate) names: VaryNames,
-    /// Those that the store holds.
-    pub(crate) members: Box<[Key]>,
-}
-
-impl Content {
-    pub(crate) fn varies(names: VaryNames, members: Box<[Key]>) -> Self {
-        Self::Varies(Box::new(Variants { names, members }))
-    }
+    Varies(VaryNames),
 }
 
 /// What only an entry that is refreshed ahead of its expiry has.
@@ -76,8 +64,10 @@ const DOUBTED: u8 = 2;
 pub(crate) struct Entry {
     /// Names the load that made it, on every node.
     pub(crate) id: u64,
+    /// Set before it is stored.
+    pub(crate) key: Key,
     pub(crate) content: Content,
-    pub(crate) tags: Box<[Tag]>,
+    pub(crate) tags: Tags,
     pub(crate) life: Lifetimes,
     pub(crate) loaded_at: Millis,
     /// How many milliseconds the load took.
@@ -92,6 +82,8 @@ pub(crate) struct Entry {
     checked: AtomicU64,
     retry_at: AtomicI64,
     hits: AtomicU32,
+    /// Those since eviction last looked.
+    recent_hits: AtomicU8,
     /// All the hits on the entries that it replaced.
     earlier_hits: AtomicU64,
     due: AtomicBool,
@@ -112,8 +104,9 @@ impl Entry {
     ) -> Self {
         Self {
             id,
+            key: Key::default(),
             content,
-            tags: Box::default(),
+            tags: Tags::new(),
             life,
             loaded_at: now,
             cost: 0,
@@ -124,6 +117,7 @@ impl Entry {
             checked: checked.into(),
             retry_at: Millis::MIN.into(),
             hits: 0.into(),
+            recent_hits: 0.into(),
             earlier_hits: 0.into(),
             due: false.into(),
             marks: 0.into(),
@@ -144,9 +138,28 @@ impl Entry {
     #[inline]
     pub(crate) fn vary_names(&self) -> Option<&VaryNames> {
         match &self.content {
-            Content::Varies(variants) => Some(&variants.names),
+            Content::Varies(names) => Some(names),
             _ => None,
         }
+    }
+
+    /// What stands under the base of a variant.
+    #[cold]
+    pub(crate) fn marker(&self) -> Arc<Self> {
+        let content = Content::Varies(self.key.vary_names().map(Box::from).collect());
+        Arc::new(Self { key: self.key.base(), ..Self::new(0, content, self.life, 0, 0) })
+    }
+
+    /// The bytes of memory that it holds.
+    pub(crate) fn weight(&self) -> usize {
+        let content = match &self.content {
+            Content::Value(value) => value.weight(),
+            Content::HitForMiss(_) => 0,
+            Content::Varies(names) => names.iter().map(|name| name.len() + 48).sum(),
+        };
+        let ahead = self.ahead.as_deref().map_or(0, |it| size_of_val(it) + it.weight as usize);
+        let tags = if self.tags.spilled() { 8 * self.tags.capacity() + 16 } else { 0 };
+        size_of::<Self>() + self.key.bytes().len() + content + ahead + tags
     }
 
     /// How many milliseconds before expiry it is refreshed ahead.
@@ -247,6 +260,12 @@ impl Entry {
     #[inline]
     pub(crate) fn touch(&self, hits: u32) {
         self.hits.store(self.hits().saturating_add(hits), Relaxed);
+        let recent = u8::try_from(hits).unwrap_or(u8::MAX);
+        self.recent_hits.store(self.recent_hits.load(Relaxed).saturating_add(recent), Relaxed);
+    }
+
+    pub(crate) fn take_recent_hits(&self) -> u8 {
+        self.recent_hits.swap(0, Relaxed)
     }
 
     #[inline]
@@ -262,6 +281,7 @@ impl Entry {
     pub(crate) fn succeed(&self, replaced: &Self) {
         if !std::ptr::eq(self, replaced) {
             self.earlier_hits.store(replaced.total_hits(), Relaxed);
+            self.recent_hits.store(replaced.take_recent_hits(), Relaxed);
         }
     }
 

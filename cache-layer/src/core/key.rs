@@ -1,6 +1,5 @@
 //! Keys: a run of length-framed fields, so that no two lists of fields give the same bytes.
 
-use std::borrow::Borrow;
 use std::fmt::Display;
 use std::hash::{Hash, Hasher};
 use std::io::Write;
@@ -9,7 +8,7 @@ use std::sync::Arc;
 use smallvec::SmallVec;
 
 /// A longer field is replaced by its cryptographic hash, which bounds the size of a key.
-const LONGEST_FIELD: usize = 1024;
+pub(crate) const LONGEST_FIELD: usize = 1024;
 const HASHED: u16 = u16::MAX;
 const ABSENT: u16 = u16::MAX - 1;
 
@@ -42,26 +41,70 @@ pub(crate) fn hash_input(value: &(impl Hash + ?Sized), out: &mut impl Write) {
     value.hash(&mut Recorder(out));
 }
 
-/// What an entry is stored under: a base, then the fields that pick a variant, if any.
-#[derive(Clone, Debug)]
-pub(crate) struct Key {
-    bytes: Arc<[u8]>,
-    base: usize,
+/// Writes one field: what a request has for a name that its response varies by.
+pub(crate) trait WriteVaried: Fn(&mut KeyBuf, &str) {}
+
+impl<F: Fn(&mut KeyBuf, &str)> WriteVaried for F {}
+
+/// The bytes of a [`Key`] or a [`KeyBuf`].
+pub(crate) struct KeyRef<'a> {
+    pub(crate) whole: &'a [u8],
+    pub(crate) base: &'a [u8],
 }
 
-impl Key {
+impl<'a> From<&'a Key> for KeyRef<'a> {
+    fn from(key: &'a Key) -> Self {
+        Self { whole: key.bytes(), base: key.base_bytes() }
+    }
+}
+
+impl<'a> From<&'a KeyBuf> for KeyRef<'a> {
     #[inline]
-    pub(crate) fn bytes(&self) -> &[u8] {
-        &self.bytes
+    fn from(key: &'a KeyBuf) -> Self {
+        Self { whole: key.bytes(), base: key.base_bytes() }
+    }
+}
+
+/// What an entry is stored under: a base, and for a variant, a name and a value for each thing that it
+/// varies by.
+///
+/// The length of the base follows the fields, which keeps every entry eight bytes smaller.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub(crate) struct Key(Arc<[u8]>);
+
+impl Key {
+    fn new(bytes: &[u8], base: usize) -> Self {
+        let mut own = Arc::from_iter(std::iter::repeat_n(0, bytes.len() + 4));
+        if let Some((fields, length)) =
+            Arc::get_mut(&mut own).and_then(<[u8]>::split_last_chunk_mut)
+        {
+            fields.copy_from_slice(bytes);
+            *length = (base as u32).to_ne_bytes();
+        }
+        Self(own)
     }
 
+    /// The fields, and the length of the base.
+    #[inline]
+    fn parts(&self) -> (&[u8], usize) {
+        let parts = self.0.split_last_chunk();
+        parts.map_or((&[], 0), |(bytes, base)| (bytes, u32::from_ne_bytes(*base) as usize))
+    }
+
+    #[inline]
+    pub(crate) fn bytes(&self) -> &[u8] {
+        self.parts().0
+    }
+
+    #[inline]
     pub(crate) fn base_bytes(&self) -> &[u8] {
-        &self.bytes[..self.base]
+        let (bytes, base) = self.parts();
+        &bytes[..base]
     }
 
     /// Whether every version of the application shares it, as the key of a [`LASTING`] value.
     pub(crate) fn is_lasting(&self) -> bool {
-        Self::names_lasting(&self.bytes)
+        Self::names_lasting(self.bytes())
     }
 
     pub(crate) fn names_lasting(bytes: &[u8]) -> bool {
@@ -72,19 +115,24 @@ impl Key {
 
     /// The first field of a response's key is never empty.
     pub(crate) fn is_of_value(&self) -> bool {
-        self.bytes.starts_with(&[0, 0])
+        self.bytes().starts_with(&[0, 0])
     }
 
+    #[inline]
     pub(crate) fn is_variant(&self) -> bool {
-        self.base < self.bytes.len()
+        let (bytes, base) = self.parts();
+        base < bytes.len()
+    }
+
+    pub(crate) fn vary_names(&self) -> impl Iterator<Item = &str> {
+        let (bytes, base) = self.parts();
+        let names = Self::fields(&bytes[base..]).step_by(2);
+        names.filter_map(|name| str::from_utf8(name?).ok())
     }
 
     pub(crate) fn base(&self) -> Self {
-        if self.is_variant() {
-            KeyBuf::from(self.base_bytes()).finish(self.base)
-        } else {
-            self.clone()
-        }
+        let base = self.base_bytes();
+        if self.is_variant() { Self::new(base, base.len()) } else { self.clone() }
     }
 
     /// A value's key without who it is for, which follows an absent field.
@@ -124,30 +172,12 @@ impl Key {
     }
 }
 
-impl Borrow<[u8]> for Key {
-    fn borrow(&self) -> &[u8] {
-        &self.bytes
-    }
-}
-
-impl Hash for Key {
-    fn hash<H: Hasher>(&self, state: &mut H) {
-        self.bytes.hash(state);
-    }
-}
-
-impl PartialEq for Key {
-    fn eq(&self, other: &Self) -> bool {
-        self.bytes == other.bytes
-    }
-}
-
-impl Eq for Key {}
-
 /// A key being written. Unless it is long it lives on the stack, so a lookup allocates nothing.
 pub(crate) struct KeyBuf {
     short: [u8; 192],
     length: usize,
+    /// Where its variant begins, if it has one.
+    base: usize,
     /// The whole key, once it has outgrown `short`.
     long: Vec<u8>,
 }
@@ -155,7 +185,7 @@ pub(crate) struct KeyBuf {
 impl Default for KeyBuf {
     #[inline]
     fn default() -> Self {
-        Self { short: [0; _], length: 0, long: Vec::new() }
+        Self { short: [0; _], length: 0, base: usize::MAX, long: Vec::new() }
     }
 }
 
@@ -222,9 +252,35 @@ impl KeyBuf {
         self.short.get(..self.length).unwrap_or(&self.long)
     }
 
-    /// The owned key, whose first `base` bytes are its base.
-    pub(crate) fn finish(&self, base: usize) -> Key {
-        Key { bytes: self.bytes().into(), base: base.min(self.length) }
+    #[inline]
+    pub(crate) fn base_bytes(&self) -> &[u8] {
+        &self.bytes()[..self.base.min(self.length)]
+    }
+
+    #[inline]
+    pub(crate) fn cut_to_base(&mut self) {
+        if self.base < self.length {
+            *self = Self::from(self.base_bytes());
+        }
+    }
+
+    /// Makes a base into the key of one variant, and returns that.
+    #[inline(never)]
+    pub(crate) fn vary<'a>(
+        &mut self,
+        names: impl Iterator<Item = &'a str>,
+        write: &impl WriteVaried,
+    ) -> &[u8] {
+        self.base = self.length;
+        for name in names {
+            self.field(name.as_bytes());
+            write(self, name);
+        }
+        self.bytes()
+    }
+
+    pub(crate) fn finish(&self) -> Key {
+        Key::new(self.bytes(), self.base.min(self.length))
     }
 }
 

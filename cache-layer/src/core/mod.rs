@@ -25,12 +25,12 @@ pub(crate) use failure::{Failure, Shed};
 pub(crate) use family::{Families, Family, fits};
 #[cfg(feature = "macros")]
 pub(crate) use key::hash_input;
-pub(crate) use key::{Key, KeyBuf, LASTING, digest};
+pub(crate) use key::{Key, KeyBuf, KeyRef, LASTING, LONGEST_FIELD, WriteVaried, digest};
 pub(crate) use lifetimes::Lifetimes;
 pub use mode::Mode;
 pub(crate) use outcome::Outcome;
 pub(crate) use spelling::{usual_spelling, usual_tag};
-pub(crate) use tag::{MAX_INHERITED_TAGS, MAX_TAGS, Purge, PurgeKind, PurgeSource, Tag};
+pub(crate) use tag::{MAX_INHERITED_TAGS, MAX_TAGS, Purge, PurgeKind, PurgeSource, Tag, Tags};
 pub(crate) use tag_names::with_tag_names;
 pub(crate) use thread::thread_number;
 pub(crate) use time::{Clock, FOREVER, Millis, SECOND, duration, millis, unix_time};

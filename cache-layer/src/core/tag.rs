@@ -8,6 +8,9 @@ pub(crate) const MAX_TAGS: usize = 1024;
 /// The same for its tags together with those that bubbled up, of which a long list has many.
 pub(crate) const MAX_INHERITED_TAGS: usize = 65_536;
 
+/// Those of an entry. Every response has two for its URL and one for its route.
+pub(crate) type Tags = smallvec::SmallVec<[Tag; 3]>;
+
 /// The hash of a tag's text. A collision can only purge too much, never too little.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub(crate) struct Tag(pub(crate) u64);

@@ -10,7 +10,7 @@ use super::Engine;
 use super::context::Context;
 use super::load::Load;
 use super::loader::Loader;
-use crate::core::{Entry, Key, Millis, duration};
+use crate::core::{Entry, Millis, duration};
 
 /// What a refresh weighs beyond its loader, with its place in the queue.
 pub(super) const REFRESH_WEIGHT: usize = size_of::<Refresh>() + 96;
@@ -72,7 +72,6 @@ impl RefreshQueue {
 pub(super) fn schedule(
     engine: &Arc<Engine>,
     load: &Load,
-    key: &Key,
     mut loader: Box<dyn Loader>,
     entry: &Arc<Entry>,
 ) {
@@ -80,7 +79,7 @@ pub(super) fn schedule(
         return;
     };
     loader.leave_batch();
-    let load = Load::new(key.clone(), load.route.clone(), load.rules, None);
+    let load = Load::new(entry.key.clone(), load.route.clone(), load.rules, None);
     let context = engine.settings.task_locals.capture();
     *ahead.refresh.lock() = Some(Box::new(Refresh { load, loader, context }));
     let fresh = entry.life.fresh;
@@ -101,8 +100,7 @@ async fn follow_queue(engine: Arc<Engine>) {
 /// An entry that nobody has asked for is left to expire. A late request still refreshes it.
 fn refresh_if_wanted(engine: &Arc<Engine>, entry: Arc<Entry>) {
     let Some(Refresh { load, loader, context }) = take_refresh(&entry) else { return };
-    let is_current = engine.store.peek(load.key.bytes()).is_some_and(|it| Arc::ptr_eq(&it, &entry));
-    if is_current && entry.hits() > 0 && !engine.is_paused(&load) {
+    if engine.store.holds(&entry) && entry.hits() > 0 && !engine.is_paused(&load) {
         engine.refresh_in(|| context, Load { seen: Some(entry), ..load }, |_| loader);
     }
 }

@@ -154,7 +154,7 @@ impl Drop for FlightGuard {
         let (engine, end) = (&self.engine, self.end.take().unwrap_or(End::Failed(Failure::Panic)));
         let retry_at = || engine.clock.now() + engine.settings.backoff;
         if let End::Failed(_) = end
-            && let Some(entry) = engine.store.peek(self.key.bytes())
+            && let Some(entry) = engine.store.get(&self.key)
         {
             entry.back_off_until(retry_at());
         }

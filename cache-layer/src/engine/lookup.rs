@@ -108,7 +108,7 @@ impl Engine {
 
     /// The same entry, for a caller who may not serve it.
     pub(crate) fn stand_in(&self, load: &Load, stale: Option<Millis>) -> Option<Arc<Entry>> {
-        let entry = self.store.get(load.key.bytes()).filter(|_| load.demand.behind.is_none())?;
+        let entry = self.store.get(&load.key).filter(|_| load.demand.behind.is_none())?;
         let now = self.clock.now();
         let is_accepted = !entry.life.never_stale && Some(-entry.left(now)) < stale;
         (self.is_kept(&entry) && (is_accepted || may_fall_back(&entry, now))).then_some(entry)

@@ -34,16 +34,12 @@ pub(super) async fn run(engine: Arc<Engine>) {
         let mut hurries = is_wanted(BETWEEN_SWEEPS).await;
         let (head, mut now, mut pinned) = (purge_log.head(), clock.now(), Vec::new());
         let renews = engine.fleet.as_ref().filter(|_| now - renewed_at >= BETWEEN_RENEWALS);
-        for (index, (key, entry)) in store.iter().enumerate() {
-            let is_marker = matches!(entry.content, Content::Varies(..));
-            if renews.is_some() && entry.life.is_pinned() && (is_marker || purge_log.keeps(&entry))
-            {
-                pinned.push((key.clone(), entry.clone()));
-            }
-            if is_marker {
-                store.remove_if_no_variants(&key);
-            } else if !purge_log.keeps(&entry) || is_useless(&entry, now) {
-                store.remove_entry(&key, &entry);
+        for (index, entry) in store.iter().enumerate() {
+            if !purge_log.keeps(&entry) || is_useless(&entry, now) {
+                store.remove(&entry);
+            } else if renews.is_some() && entry.life.is_pinned() {
+                pinned.extend(entry.key.is_variant().then(|| entry.marker()));
+                pinned.push(entry);
             }
             if index % BATCH == BATCH - 1 {
                 if hurries {
@@ -60,8 +56,8 @@ pub(super) async fn run(engine: Arc<Engine>) {
         if let Some(fleet) = renews.cloned() {
             renewed_at = now;
             engine.spawn_background(async move {
-                for (key, entry) in pinned {
-                    fleet.extend(&key, &entry).await;
+                for entry in pinned {
+                    fleet.extend(&entry.key, &entry).await;
                 }
             });
         }

@@ -116,7 +116,7 @@ impl<'e> Waiter<'e> {
         let (engine, load, head) = (self.engine, &mut self.load, self.engine.purge_log.head());
         // A marker sends a caller on to its variant, which the next flight will find.
         let is_marker = |entry: &Entry| matches!(entry.content, Content::Varies(..));
-        load.seen = engine.store.get(load.key.bytes()).filter(|entry| !is_marker(entry));
+        load.seen = engine.store.get(&load.key).filter(|entry| !is_marker(entry));
         let entry = load.seen.clone().filter(|entry| caller.accepts(entry))?;
         match engine.decide(&entry, &load.rules, &load.demand, engine.clock.now()) {
             Decision::Serve => {}

@@ -112,7 +112,7 @@ impl StandIn {
 
     pub(crate) async fn run<F: Future>(self, work: F) -> F::Output {
         let Some(first) = self.0.first() else { return work.await };
-        let (key, interest) = (KeyBuf::default().finish(0), Arc::<Interest>::default());
+        let (key, interest) = (KeyBuf::default().finish(), Arc::<Interest>::default());
         let loads = Vec::from_iter(self.0.iter().filter_map(|call| call.clone().nearest_load()));
         for load in &loads {
             let (mut own, its) = (interest.dependencies.lock(), load.dependencies());

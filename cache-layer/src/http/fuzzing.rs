@@ -136,7 +136,8 @@ fn check_storing(status: StatusCode, response: &HeaderMap) {
     let groups = groups::names(response, groups::GROUPS);
     assert!(groups.iter().map(|name| name.len() + 2).sum::<usize>() <= length);
 
-    let stored = CachedResponse::new(status, &mut response.clone(), Vec::new(), "body".into());
+    let stored =
+        CachedResponse::new(status, &mut response.clone(), Default::default(), &[], "body".into());
     let own = [header::CONTENT_LENGTH, header::AGE, header::CACHE_STATUS];
     for name in stored.head().headers.keys().filter(|&name| !own.contains(name)) {
         let mut listed = fields::members(response, header::CONNECTION);

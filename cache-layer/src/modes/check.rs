@@ -120,7 +120,7 @@ impl Check {
     pub(super) async fn ask(&mut self, asking: Asking) -> Option<Fingerprint> {
         let Self { engine, modes, load, .. } = &*self;
         // A key that nothing asks for: the call is a load, but not the entry's.
-        let (key, interest) = (KeyBuf::default().finish(0), Arc::<Interest>::default());
+        let (key, interest) = (KeyBuf::default().finish(), Arc::<Interest>::default());
         interest.dependencies.lock().tables = Some(Vec::new());
         let reader = Reader::new(&load.route, self.value(), Mode::On, true);
         let asking = Box::pin(reader.scope(engine, with_tag_names(asking)));

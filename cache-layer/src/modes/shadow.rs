@@ -106,7 +106,7 @@ impl Check {
         let _turn = modes.turns[turn].lock().await;
         let seen = load.seen.take().filter(|_| decision == Decision::Refresh);
         let revision = load.rules.revision;
-        load.seen = engine.store.peek(load.key.bytes()).filter(|entry| !entry.predates(revision));
+        load.seen = engine.store.get(&load.key).filter(|entry| !entry.predates(revision));
         if let Some(seen) = &seen {
             if load.seen.as_ref().is_some_and(|stored| stored.id != seen.id) {
                 return (Some(seen.clone()), false);

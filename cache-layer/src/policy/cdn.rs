@@ -15,10 +15,10 @@ impl TagHeader {
     pub(crate) const ALL: [Self; 2] = [Self::SurrogateKey, Self::CacheTag];
 
     pub(crate) const fn name(self) -> HeaderName {
-        HeaderName::from_static(match self {
-            Self::SurrogateKey => "surrogate-key",
-            Self::CacheTag => "cache-tag",
-        })
+        match self {
+            Self::SurrogateKey => const { HeaderName::from_static("surrogate-key") },
+            Self::CacheTag => const { HeaderName::from_static("cache-tag") },
+        }
     }
 
     pub(crate) fn separator(self) -> &'static str {

@@ -41,8 +41,8 @@ impl Latest {
 pub(crate) struct Log {
     by_tag: HashMap<Tag, Latest>,
     by_number: BTreeMap<u64, Tag>,
-    /// The latest purge of any tag in each bucket, from the first purge on. It spares a hit on an entry
-    /// with many tags nearly all of its lookups in `by_tag`.
+    /// The latest purge of any tag in each bucket, from the first purge on. Like a Bloom filter, it spares
+    /// a hit on an entry with many tags nearly all of its lookups in `by_tag`.
     by_bucket: Vec<u64>,
     /// Purges up to here may have been forgotten.
     floor: u64,
@@ -74,7 +74,7 @@ impl Log {
         }
         self.by_number.insert(number, purge.tag);
         self.by_bucket.resize(BUCKETS, 0);
-        self.by_bucket[bucket(purge.tag)] = number;
+        buckets(purge.tag).into_iter().for_each(|bucket| self.by_bucket[bucket] = number);
         // Twice, so that an overdraft is paid back.
         self.forget_oldest();
         self.forget_oldest();
@@ -118,9 +118,13 @@ impl Log {
 
     /// Leaves out most tags that have no purge after `since`.
     fn latest(&self, tags: &[Tag], since: u64) -> impl Iterator<Item = &Latest> {
-        let buckets = self.by_bucket.first_chunk::<BUCKETS>();
-        let may_have = move |tag: &&Tag| buckets.is_some_and(|all| all[bucket(**tag)] > since);
-        tags.iter().chain([&Tag::ALL]).filter(may_have).filter_map(|tag| self.by_tag.get(tag))
+        let (all, mut tags) = (self.by_bucket.first_chunk::<BUCKETS>(), tags.iter());
+        // One search for each tag that it finds, since a chain of adapters takes four times as long.
+        let suspects = std::iter::from_fn(move || {
+            let all = all?;
+            tags.find(|tag| buckets(**tag).into_iter().all(|bucket| all[bucket] > since))
+        });
+        suspects.chain([&Tag::ALL]).filter_map(|tag| self.by_tag.get(tag))
     }
 
     /// What the purges after `since` did to an entry with these tags.
@@ -162,8 +166,9 @@ impl Log {
 }
 
 /// A tag is a hash already.
-fn bucket(tag: Tag) -> usize {
-    tag.0 as usize % BUCKETS
+#[inline(always)]
+fn buckets(tag: Tag) -> [usize; 2] {
+    [tag.0, tag.0 >> 32].map(|bits| bits as usize % BUCKETS)
 }
 
 #[cfg(test)]

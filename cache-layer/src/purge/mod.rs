@@ -189,7 +189,7 @@ mod tests {
         let purge_log = PurgeLog::default();
         let mut entry =
             Entry::new(1, Content::HitForMiss(Outcome::Status), Lifetimes::default(), 0, 0);
-        entry.tags = [Tag(1)].into();
+        entry.tags = vec![Tag(1)].into();
         purge_log.record(Purge::soft(Tag(1)), 0);
         assert!(purge_log.clears(&entry) && entry.is_due() && entry.checked() == 1);
         purge_log.record(Purge::hard(Tag(1)), 0);

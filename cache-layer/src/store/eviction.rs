@@ -1,114 +1,119 @@
-//! What quick_cache is told about entries: their weight, and which ones to pass over.
+//! Which entries to evict: those that would save the origin least time for each byte.
+//!
+//! A hand goes round the entries, as in CLOCK. Each entry is in a class, by how often its key has been
+//! asked for and how long ago. The hand sees how many hits each class got in the last lap, and expects
+//! as many in the next. So it goes by frequency where popularity lasts, and by recency where it fades.
+//! The idea of learning this is from LHD (Beckmann, Chen and Cidon, NSDI 2018).
 
-use std::sync::Arc;
-use std::sync::atomic::AtomicU64;
-use std::sync::atomic::Ordering::Relaxed;
+/// The bar moves so that the hand passes this many entries for each that it evicts.
+const PASSES: i32 = 12;
+const STEP: f32 = 1.005;
+const LOWEST_BAR: f32 = 1e-12;
 
-use parking_lot::Mutex;
-use quick_cache::{Lifecycle, Weighter};
-use smallvec::SmallVec;
+/// How much of what a class has shown is kept at the end of a lap.
+const KEPT: f32 = 0.95;
 
-use super::credit::Credit;
-use super::front::Front;
-use crate::core::{Content, Entry, Key};
+/// Counts are halved after this many laps, or in the end every key would look popular.
+const HALF_LIFE: u32 = 750;
 
-/// What an entry costs beyond its own fields: its slot in the index, its share of the ghosts of
-/// evicted keys, the counts of two `Arc`s, and the allocator's headers.
-const BOOKKEEPING: usize = 160;
+/// More hits than this in one lap would only let a few entries speak for their class.
+const MAX_HITS: u8 = 16;
 
-/// The most entries that one insertion passes over for their credit.
-const MAX_SPARED: u64 = 256;
+/// The worth of each use of a key when no class gets hits, as during a scan.
+const TIE_BREAK: f32 = 1e-4;
 
-#[derive(Clone)]
-pub(super) struct Slot {
-    pub(super) entry: Arc<Entry>,
-    /// As it was at insertion, since the entry may grow.
-    pub(super) weight: u32,
-    pub(super) credit: Credit,
+/// How many evicted keys are remembered for each entry. A ghost is 12 bits of a key's hash and 4 of its
+/// count.
+const GHOSTS: usize = 6;
+const COUNT: u16 = 0xf;
+
+/// What the hand knows of one entry.
+#[derive(Clone, Copy)]
+pub(super) struct Usage {
+    /// How often its key has been asked for.
+    count: u8,
+    /// The laps since its last hit.
+    idle: u8,
+    /// The hand has yet to pass it.
+    is_new: bool,
 }
 
-pub(super) fn weigh(key: &Key, entry: &Entry) -> u64 {
-    let content = match &entry.content {
-        Content::Value(value) => value.weight(),
-        Content::HitForMiss(_) => 0,
-        Content::Varies(variants) => {
-            let names = variants.names.iter().map(|name| name.len());
-            let members = variants.members.iter().map(|key| key.bytes().len());
-            names.chain(members).map(|bytes| bytes + 48).sum::<usize>() + size_of_val(&**variants)
-        }
-    };
-    let ahead = entry.ahead.as_deref().map_or(0, |it| size_of_val(it) + it.weight as usize);
-    let own = size_of::<Entry>() + size_of_val(&*entry.tags) + ahead;
-    (BOOKKEEPING + key.bytes().len() + own + content) as u64
-}
-
-#[derive(Clone)]
-pub(super) struct ByWeight;
-
-impl Weighter<Key, Slot> for ByWeight {
-    fn weight(&self, _: &Key, slot: &Slot) -> u64 {
-        slot.weight.into()
-    }
-}
-
-/// Keeps pinned entries and those with credit from eviction, and takes evicted ones out of the front.
-#[derive(Clone)]
-pub(super) struct Hooks(pub(super) Arc<Shared>);
-
-pub(super) struct Shared {
-    pub(super) front: Front,
-    pub(super) pins: Mutex<Pins>,
-    /// The weight that one insertion may pass over. It is less than a shard holds, so room is found.
-    allowance: u64,
-    spared: AtomicU64,
-}
-
-impl Hooks {
-    pub(super) fn new(shard: u64) -> Self {
-        let (front, pins, spared) = Default::default();
-        Self(Arc::new(Shared { front, pins, allowance: shard / 2, spared }))
-    }
-
-    pub(super) fn begin_insertion(&self) {
-        self.0.spared.store(0, Relaxed);
-    }
-
-    fn may_spare(&self, slot: &Slot) -> bool {
-        let weight = u64::from(slot.weight).max(self.0.allowance / MAX_SPARED);
-        self.0.spared.fetch_add(weight, Relaxed) + weight <= self.0.allowance
-    }
+/// The hits on a class's entries, and the laps that they spent in it.
+#[derive(Clone, Copy, Default)]
+struct Class {
+    hits: f32,
+    laps: f32,
 }
 
 #[derive(Default)]
-pub(super) struct Pins {
-    pub(super) keys: foldhash::HashMap<Key, u64>,
-    pub(super) weight: u64,
-    pub(super) warned: bool,
+pub(super) struct Evictor {
+    classes: [[Class; 9]; 16],
+    /// An entry that is worth no more than this is evicted.
+    bar: f32,
+    laps: u32,
+    ghosts: Vec<u16>,
 }
 
-impl Pins {
-    pub(super) fn release(&mut self, key: &Key) {
-        if !self.keys.is_empty() {
-            self.weight -= self.keys.remove(key).unwrap_or(0);
+impl Evictor {
+    /// For an entry that replaces none.
+    pub(super) fn arrive(&self, hash: u64) -> Usage {
+        let (place, mark) = self.ghost(hash);
+        let ghost = self.ghosts.get(place).filter(|&ghost| ghost & !COUNT == mark);
+        Usage { count: ghost.map_or(0, |ghost| ghost & COUNT) as u8 + 1, idle: 0, is_new: true }
+    }
+
+    /// Remembers the count of an entry that has left.
+    pub(super) fn leave(&mut self, hash: u64, usage: Usage) {
+        let (place, mark) = self.ghost(hash);
+        if let Some(ghost) = self.ghosts.get_mut(place) {
+            *ghost = mark | COUNT.min(usage.count.into());
         }
     }
-}
 
-/// Evicted entries, which are freed after the locks are released.
-pub(super) type Evicted = SmallVec<[(Key, Arc<Entry>); 2]>;
-
-impl Lifecycle<Key, Slot> for Hooks {
-    type RequestState = Evicted;
-
-    /// Asked once each time that the hand reaches the entry.
-    fn is_pinned(&self, key: &Key, slot: &Slot) -> bool {
-        let entry = &slot.entry;
-        (entry.life.is_pinned() && self.0.pins.lock().keys.contains_key(key))
-            || (slot.credit.spend(entry.popularity()) && self.may_spare(slot))
+    fn ghost(&self, hash: u64) -> (usize, u16) {
+        (hash as u32 as usize % self.ghosts.len().max(1), (hash >> 40) as u16 & !COUNT)
     }
 
-    fn on_evict(&self, evicted: &mut Evicted, key: Key, slot: Slot) {
-        self.0.front.remove(&key, &slot.entry);
-        evicted.push((key, slot.entry));
+    /// The hand passes an entry that has had `hits` since it last did, and whose load took `cost` for
+    /// each byte. Returns whether it stays.
+    pub(super) fn spares(&mut self, usage: &mut Usage, hits: u8, cost: f32) -> bool {
+        let is_new = std::mem::take(&mut usage.is_new);
+        if !is_new {
+            let class = self.class(*usage);
+            class.hits += f32::from(hits.min(MAX_HITS));
+            class.laps += 1.0;
+        }
+        usage.idle = if hits > 0 || is_new { 0 } else { usage.idle.saturating_add(1) };
+        usage.count = usage.count.saturating_add(hits) >> u8::from(self.is_halving());
+
+        // A class of which little is known gets the benefit of the doubt, or it would never be tried.
+        let (count, class) = (f32::from(usage.count.min(MAX_HITS)), *self.class(*usage));
+        let expected = (class.hits + count / 2.0) / (class.laps + 1.0) + count * TIE_BREAK;
+        let stays = expected * cost > self.bar;
+        self.bar = LOWEST_BAR.max(self.bar * if stays { STEP } else { STEP.powi(-PASSES) });
+        stays
+    }
+
+    fn class(&mut self, usage: Usage) -> &mut Class {
+        // Two classes to each doubling of the count, and one to each of the laps.
+        let frequency = u32::from(usage.count).pow(2).checked_ilog2().unwrap_or(0);
+        &mut self.classes[frequency as usize][(u8::BITS - usage.idle.leading_zeros()) as usize]
+    }
+
+    /// The hand begins a lap of this many entries.
+    pub(super) fn begin_lap(&mut self, entries: usize) {
+        self.laps = self.laps.wrapping_add(1);
+        for class in self.classes.as_flattened_mut() {
+            *class = Class { hits: class.hits * KEPT, laps: class.laps * KEPT };
+        }
+        if !(entries * GHOSTS / 2..entries * GHOSTS * 2).contains(&self.ghosts.len()) {
+            self.ghosts = vec![0; entries * GHOSTS];
+        } else if self.is_halving() {
+            self.ghosts.iter_mut().for_each(|ghost| *ghost -= (*ghost & COUNT).div_ceil(2));
+        }
+    }
+
+    fn is_halving(&self) -> bool {
+        self.laps.is_multiple_of(HALF_LIFE)
     }
 }

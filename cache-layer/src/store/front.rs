@@ -10,13 +10,13 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 
-use crate::core::{Entry, Key, thread_number};
+use crate::core::{Entry, Key, KeyBuf, WriteVaried, thread_number};
 
 const SHARDS: usize = 32;
 const LINES: usize = 32;
 
-/// Of this many lookups, one puts its entry here, so an entry's chance follows its traffic. Of this
-/// many hits here, one goes to the store, which so learns that the entry is in use.
+/// Of this many lookups, one puts its entry here, so an entry's chance follows its traffic. The entry
+/// is told of its hits here as often.
 const SAMPLE: u32 = 256;
 
 #[derive(Default)]
@@ -62,36 +62,36 @@ pub(crate) enum Seated<T> {
 }
 
 impl Front {
-    /// Lets `serve` answer from this thread's copy of `key`, if there is one.
+    /// Lets `serve` answer from this thread's copy of the entry for a request, if there is one. `key` is
+    /// a base, and may become a variant.
     #[inline(always)]
     pub(crate) fn serve<C: Any, T>(
         &self,
-        key: &[u8],
+        key: &mut KeyBuf,
+        write: &impl WriteVaried,
         serve: impl FnOnce(&Entry, &mut C) -> Option<T>,
     ) -> Seated<T> {
         let mut shard = self.0[thread_number() % SHARDS].0.lock();
-        if let Some(line) = &mut shard.lines[place(key)]
-            && line.key.bytes() == key
+        if let Some(line) = &mut shard.lines[place(key.bytes())]
+            && line.key.base_bytes() == key.bytes()
+            && (!line.key.is_variant()
+                || key.vary(line.key.vary_names(), write) == line.key.bytes())
+            && let Some(answer) = line.copy.downcast_mut().and_then(|copy| serve(&line.entry, copy))
         {
+            line.hits += 1;
             if line.hits == SAMPLE {
                 line.report_hits();
-                return Seated::No;
             }
-            if let Some(answer) = line.copy.downcast_mut().and_then(|copy| serve(&line.entry, copy))
-            {
-                line.hits += 1;
-                return Seated::Served(answer);
-            }
+            return Seated::Served(answer);
         }
-        // Odd, so that the two lookups of a varying response alternate.
-        shard.lookups = (shard.lookups + 1) % (SAMPLE + 1);
+        shard.lookups = (shard.lookups + 1) % SAMPLE;
         if shard.lookups == 0 { Seated::Sample } else { Seated::No }
     }
 
-    pub(super) fn insert(&self, key: Key, entry: Arc<Entry>, copy: Box<dyn Any + Send>) {
+    pub(super) fn insert(&self, entry: Arc<Entry>, copy: Box<dyn Any + Send>) {
         entry.mark_seated();
-        let place = place(key.bytes());
-        let line = Box::new(Line { key, entry, copy, hits: 0 });
+        let place = place(entry.key.base_bytes());
+        let line = Box::new(Line { key: entry.key.clone(), entry, copy, hits: 0 });
         let _displaced = self.0[thread_number() % SHARDS].0.lock().lines[place].replace(line);
     }
 
@@ -103,10 +103,10 @@ impl Front {
     }
 
     /// Drops every thread's copy of the entry.
-    pub(super) fn remove(&self, key: &Key, entry: &Arc<Entry>) {
+    pub(super) fn remove(&self, entry: &Arc<Entry>) {
         for shard in self.0.iter().filter(|_| entry.is_seated()) {
             let is_its = |line: &mut Box<Line>| Arc::ptr_eq(&line.entry, entry);
-            let _removed = shard.0.lock().lines[place(key.bytes())].take_if(is_its);
+            let _removed = shard.0.lock().lines[place(entry.key.base_bytes())].take_if(is_its);
         }
     }
 }

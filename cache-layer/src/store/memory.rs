@@ -1,20 +1,16 @@
-//! The memory store: bounded by weight, resistant to scans, and partial to what is expensive to load.
-//! It knows nothing of expiry.
+//! The memory store, which is bounded by weight. It knows nothing of expiry.
 
 use std::any::Any;
-use std::sync::atomic::Ordering::Relaxed;
-use std::sync::atomic::{AtomicBool, AtomicU64};
-use std::sync::{Arc, Once};
+use std::sync::Arc;
 
-use foldhash::fast::FixedState;
+use hashbrown::HashTable;
 use parking_lot::Mutex;
-use quick_cache::OptionsBuilder;
-use quick_cache::sync::Cache;
+use smallvec::SmallVec;
 
-use super::credit::TypicalCost;
-use super::eviction::{ByWeight, Evicted, Hooks, Slot, weigh};
+use super::eviction::Evictor;
 use super::front::Front;
-use crate::core::{Budget, Content, Entry, FOREVER, Key, Lifetimes, VaryNames};
+use super::index::{Index, Slot, displaces, family};
+use crate::core::{Budget, Entry, Key, KeyBuf, KeyRef, WriteVaried};
 
 /// The most variants that one base key has at a time.
 const MAX_VARIANTS: usize = 32;
@@ -22,247 +18,250 @@ const MAX_VARIANTS: usize = 32;
 /// Pinned entries may take one part in this many of the budget.
 const PINNED_SHARE: u64 = 4;
 
-/// A variant and its popularity.
-type Member = (Key, u32);
+/// What an entry costs beyond its own fields: its slot in the index, its share of the ghosts of
+/// evicted keys, the counts of two `Arc`s, and the allocator's headers.
+const BOOKKEEPING: usize = 104;
 
 pub(crate) struct Memory {
     /// For the bodies in the store, and those on their way in and out.
     pub(crate) bodies: Budget,
-    entries: Cache<Key, Slot, ByWeight, FixedState, Hooks>,
-    hooks: Hooks,
-    /// Held to change `entries`, so that an entry can be weighed again without undoing its successor.
-    writer: Mutex<TypicalCost>,
-    /// Makes changes to the lists of variants one at a time.
-    variants: Mutex<()>,
-    /// The greatest weight that a shard admits.
+    pub(crate) front: Front,
+    index: Index,
+    /// Held to change the index.
+    books: Mutex<Books>,
+    budget: u64,
+    /// The greatest weight of an entry.
     largest: u64,
-    /// The weight that may be pinned. The cache is not asked, since eviction takes the pins' lock
-    /// while it holds a shard's.
-    pinnable: u64,
-    evictions: AtomicU64,
-    has_removed: AtomicBool,
-    too_large: Once,
 }
 
+#[derive(Default)]
+struct Books {
+    evictor: Evictor,
+    /// The shard and the bucket that are next to be passed. It is unset until the first eviction.
+    hand: Option<(usize, usize)>,
+    entries: usize,
+    weight: u64,
+    pinned: u64,
+    evictions: u64,
+    has_removed: bool,
+    has_warned_of_size: bool,
+    has_warned_of_pins: bool,
+}
+
+/// Entries that have left, which are freed after the locks are released.
+type Gone = SmallVec<[Arc<Entry>; 2]>;
+
 impl Memory {
-    pub(crate) fn new(budget: usize, largest: usize, seed: u64) -> Self {
-        // An entry must fit in one shard, with room to spare.
-        let shards = 1 << (budget / largest.saturating_mul(4).max(1 << 20)).clamp(1, 64).ilog2();
-        let options = OptionsBuilder::new()
-            .shards(shards)
-            .weight_capacity(budget as u64)
-            .build()
-            .expect("a weight capacity is all that is required");
-        let hooks = Hooks::new((budget / shards) as u64);
-        let entries =
-            Cache::with_options(options, ByWeight, FixedState::with_seed(seed), hooks.clone());
+    pub(crate) fn new(budget: usize, max_body: usize, seed: u64) -> Self {
+        let largest = (budget / 8).max(max_body.saturating_mul(4)).max(1 << 20).min(budget);
         Self {
-            bodies: Budget::new(budget, largest),
-            largest: (entries.shard_capacity() / 10 * 9).min(u32::MAX.into()),
-            pinnable: budget as u64 / PINNED_SHARE,
-            entries,
-            hooks,
-            writer: Mutex::default(),
-            variants: Mutex::new(()),
-            evictions: 0.into(),
-            has_removed: false.into(),
-            too_large: Once::new(),
+            bodies: Budget::new(budget, max_body),
+            front: Front::default(),
+            index: Index::new(budget, seed),
+            books: Mutex::default(),
+            budget: budget as u64,
+            largest: (largest as u64 / 10 * 9).min(u32::MAX.into()),
         }
     }
 
+    /// The key's entry. A base that has variants gets a marker which says so.
     #[inline]
-    pub(crate) fn get(&self, key: &[u8]) -> Option<Arc<Entry>> {
-        self.entries.get(key).map(|slot| slot.entry)
+    pub(crate) fn get<'k>(&self, key: impl Into<KeyRef<'k>>) -> Option<Arc<Entry>> {
+        self.index.get(key.into())
     }
 
-    /// Reads without counting as a use.
-    pub(crate) fn peek(&self, key: &[u8]) -> Option<Arc<Entry>> {
-        self.entries.peek(key).map(|slot| slot.entry)
+    /// The entry for a request. If its base varies, `key` becomes that of the request's variant.
+    #[inline(always)]
+    pub(crate) fn find(&self, key: &mut KeyBuf, write: &impl WriteVaried) -> Option<Arc<Entry>> {
+        self.index.find(key, write)
     }
 
-    pub(crate) fn insert(&self, key: Key, entry: Arc<Entry>) {
-        let weight = weigh(&key, &entry);
+    pub(crate) fn holds(&self, entry: &Arc<Entry>) -> bool {
+        self.get(&entry.key).is_some_and(|stored| Arc::ptr_eq(&stored, entry))
+    }
+
+    /// Stores the entry under its key, unless `must_not` says so. Nothing else changes in between.
+    pub(crate) fn insert(&self, entry: &Arc<Entry>, must_not: impl FnOnce() -> bool) -> bool {
+        let (key, weight, mut gone) = (&entry.key, weigh(entry), Gone::new());
+        let books = &mut *self.books.lock();
+        if must_not() {
+            return false;
+        }
+        let hash = self.index.hash(key.base_bytes());
+        let (mut shard, mut usage) = (self.index.shard(hash).write(), None);
+        while let Some(old) = take(&mut shard, hash, |old| displaces(key, &old.key)) {
+            if old.entry.key == *key {
+                entry.succeed(&old.entry);
+                usage = old.usage;
+            }
+            self.write_off(books, old, &mut gone);
+        }
         if weight > self.largest {
-            self.too_large.call_once(|| {
+            if !std::mem::replace(&mut books.has_warned_of_size, true) {
                 tracing::warn!(
                     "a value is too large to keep in memory: raise `max_body` and `memory`"
                 );
-            });
-            return self.remove(&key);
+            }
+            books.has_removed |= !gone.is_empty();
+            return true;
         }
-        let cost = (entry.cost as f32 + 1.0) / weight as f32;
-        let mut evicted = Evicted::new();
-        let mut typical = self.writer.lock();
-        if let Content::Value(_) = entry.content {
-            typical.add(cost);
+        if let Some(coldest) = crowded_out(&shard, hash, key).cloned()
+            && let Some(old) = take(&mut shard, hash, |it| Arc::ptr_eq(it, &coldest))
+        {
+            books.has_removed = true;
+            self.write_off(books, old, &mut gone);
         }
-        let slot =
-            Slot { entry: entry.clone(), weight: weight as u32, credit: typical.credit(cost) };
-        let has_credit = !slot.credit.is_spent();
-        self.put(&key, slot, &mut evicted);
-        evicted.iter().filter(|(other, _)| *other == key).for_each(|(_, old)| entry.succeed(old));
-        if has_credit {
-            // Without a use it would not outlast the short queue of new entries.
-            self.entries.get(&key);
-        }
+        let is_pinned = entry.life.is_pinned() && self.pin(books, weight);
+        let usage = (!is_pinned).then(|| usage.unwrap_or_else(|| books.evictor.arrive(hash)));
+        let slot = Slot { entry: entry.clone(), weight: weight as u32, usage };
+        shard.insert_unique(hash, slot, |slot| self.index.hash_of(slot));
+        drop(shard);
+        (books.entries, books.weight) = (books.entries + 1, books.weight + weight);
+        self.make_room(books, entry, weight * u64::from(!is_pinned), &mut gone);
+        true
     }
 
     /// Counts what the entry has grown by.
-    pub(crate) fn weigh_again(&self, key: &Key, entry: &Arc<Entry>) {
-        let mut evicted = Evicted::new();
-        let _writer = self.writer.lock();
-        if let Some(slot) = self.entries.peek(key).filter(|slot| Arc::ptr_eq(&slot.entry, entry)) {
-            let weight = weigh(key, entry).min(self.largest) as u32;
-            self.put(key, Slot { weight, ..slot }, &mut evicted);
+    pub(crate) fn weigh_again(&self, entry: &Arc<Entry>) {
+        let (weight, mut gone) = (weigh(entry).min(self.largest), Gone::new());
+        let (books, hash) = (&mut *self.books.lock(), self.index.hash(entry.key.base_bytes()));
+        let mut shard = self.index.shard(hash).write();
+        let Some(slot) = shard.find_mut(hash, |it| Arc::ptr_eq(&it.entry, entry)) else { return };
+        let growth = weight.saturating_sub(slot.weight.into());
+        slot.weight += growth as u32;
+        let own = slot.usage.map_or(0, |_| slot.weight.into());
+        books.weight += growth;
+        books.pinned += growth * u64::from(slot.usage.is_none());
+        drop(shard);
+        self.make_room(books, entry, own, &mut gone);
+    }
+
+    /// Removes the entry unless another has replaced it.
+    pub(crate) fn remove(&self, entry: &Arc<Entry>) {
+        let (hash, mut gone) = (self.index.hash(entry.key.base_bytes()), Gone::new());
+        let books = &mut *self.books.lock();
+        let old = take(&mut self.index.shard(hash).write(), hash, |it| Arc::ptr_eq(it, entry));
+        if let Some(old) = old {
+            books.has_removed = true;
+            old.usage.inspect(|usage| books.evictor.leave(hash, *usage));
+            self.write_off(books, old, &mut gone);
         }
     }
 
-    fn put(&self, key: &Key, slot: Slot, evicted: &mut Evicted) {
-        self.pin(key, &slot);
-        self.hooks.begin_insertion();
-        self.entries.insert_with_lifecycle(key.clone(), slot, evicted);
-        // The entry that this one replaces is among them, and was not evicted.
-        let count = evicted.iter().filter(|(other, _)| other != key).count();
-        self.evictions.fetch_add(count as u64, Relaxed);
+    fn write_off(&self, books: &mut Books, slot: Slot, gone: &mut Gone) {
+        books.entries -= 1;
+        books.weight -= u64::from(slot.weight);
+        books.pinned -= u64::from(slot.weight) * u64::from(slot.usage.is_none());
+        self.front.remove(&slot.entry);
+        gone.push(slot.entry);
     }
 
-    #[inline]
-    pub(crate) fn front(&self) -> &Front {
-        &self.hooks.0.front
+    /// Whether there is room for this much more that is pinned. If so, it is counted.
+    fn pin(&self, books: &mut Books, weight: u64) -> bool {
+        let fits = books.pinned + weight <= self.budget / PINNED_SHARE;
+        if fits {
+            books.pinned += weight;
+        } else if !std::mem::replace(&mut books.has_warned_of_pins, true) {
+            tracing::warn!(
+                "pinned entries fill their quarter of the cache's memory, so further ones can be evicted"
+            );
+        }
+        fits
+    }
+
+    /// Evicts until the budget holds. `newest` stays, and weighs `unpinned` unless it is pinned.
+    fn make_room(&self, books: &mut Books, newest: &Arc<Entry>, unpinned: u64, gone: &mut Gone) {
+        let most = self.budget.max(books.pinned + unpinned);
+        while books.weight > most {
+            let hand = books.hand.filter(|&(number, _)| number < self.index.shards.len());
+            let (number, mut bucket) = hand.unwrap_or_else(|| {
+                self.front.report_hits();
+                books.evictor.begin_lap(books.entries);
+                (0, 0)
+            });
+            let mut shard = self.index.shards[number].0.write();
+            if bucket == 0 && shard.len() < shard.capacity() / 8 {
+                shard.shrink_to_fit(|slot| self.index.hash_of(slot));
+            }
+            while books.weight > most && bucket < shard.num_buckets() {
+                if let Ok(mut place) = shard.get_bucket_entry(bucket)
+                    && !Arc::ptr_eq(&place.get().entry, newest)
+                    && let Slot { entry, weight, usage: Some(usage) } = place.get_mut()
+                {
+                    let cost = (entry.cost as f32 + 1.0) / *weight as f32;
+                    let hits = entry.take_recent_hits();
+                    if entry.is_purged() || !books.evictor.spares(usage, hits, cost) {
+                        books.evictor.leave(self.index.hash(entry.key.base_bytes()), *usage);
+                        books.evictions += 1;
+                        self.write_off(books, place.remove().0, gone);
+                    }
+                }
+                bucket += 1;
+            }
+            let is_done = bucket >= shard.num_buckets();
+            books.hand = Some(if is_done { (number + 1, 0) } else { (number, bucket) });
+        }
     }
 
     /// Puts an entry in this thread's front cache, with the caller's `copy` of it.
-    pub(crate) fn seat(&self, key: Key, entry: &Arc<Entry>, copy: Box<dyn Any + Send>) {
-        self.front().insert(key.clone(), entry.clone(), copy);
+    pub(crate) fn seat(&self, entry: &Arc<Entry>, copy: Box<dyn Any + Send>) {
+        self.front.insert(entry.clone(), copy);
         // It may have left the store just before that.
-        if !self.peek(key.bytes()).is_some_and(|stored| Arc::ptr_eq(&stored, entry)) {
-            self.front().remove(&key, entry);
-        }
-    }
-
-    /// Stores a variant and lists it under its base. When the list is full, the least popular makes
-    /// room. `vary_names` are needed unless the base already has them.
-    pub(crate) fn insert_variant(
-        &self,
-        key: &Key,
-        entry: Arc<Entry>,
-        vary_names: Option<&VaryNames>,
-    ) {
-        let _one_at_a_time = self.variants.lock();
-        let (known, mut members) = self.variants_of(key).unzip();
-        let Some(vary_names) = vary_names.or(known.as_ref()) else { return };
-        let members = members.get_or_insert_default();
-        members.retain(|(member, _)| member != key);
-        if members.len() >= MAX_VARIANTS
-            && let Some(coldest) = (0..members.len()).min_by_key(|&index| members[index].1)
-        {
-            self.remove(&members.remove(coldest).0);
-        }
-        members.push((key.clone(), 0));
-        self.insert(key.clone(), entry);
-        self.list(key, vary_names, members);
-    }
-
-    /// Notes that the values of `key`'s base vary.
-    pub(crate) fn note_varies(&self, key: &Key, vary_names: &VaryNames) {
-        let _one_at_a_time = self.variants.lock();
-        self.list(key, vary_names, &self.variants_of(key).unzip().1.unwrap_or_default());
-    }
-
-    fn list(&self, key: &Key, vary_names: &VaryNames, members: &[Member]) {
-        let stored = Vec::from_iter(members.iter().filter_map(|(key, _)| self.peek(key.bytes())));
-        // A variant can be found only while its marker is there, so that must last as long.
-        let is_pinned = stored.iter().any(|entry| entry.life.is_pinned());
-        let life = Lifetimes::fresh_for(if is_pinned { FOREVER } else { 0 });
-        let members = members.iter().map(|(member, _)| member.clone()).collect();
-        let mut marker = Entry::new(0, Content::varies(vary_names.clone(), members), life, 0, 0);
-        marker.cost = stored.iter().map(|entry| entry.cost).max().unwrap_or(0);
-        self.insert(key.base(), Arc::new(marker));
-    }
-
-    /// Removes the marker under `base` if none of its variants is left.
-    pub(crate) fn remove_if_no_variants(&self, base: &Key) {
-        let _one_at_a_time = self.variants.lock();
-        if self.variants_of(base).is_some_and(|(_, members)| members.is_empty()) {
-            self.remove(base);
+        if !self.holds(entry) {
+            self.front.remove(entry);
         }
     }
 
     /// Whether storing `key` would push another variant out.
     pub(crate) fn is_crowded(&self, key: &Key) -> bool {
-        key.is_variant()
-            && !self.entries.contains_key(key)
-            && self.variants_of(key).is_some_and(|(_, members)| members.len() >= MAX_VARIANTS)
+        let hash = self.index.hash(key.base_bytes());
+        crowded_out(&self.index.shard(hash).read(), hash, key).is_some()
     }
 
-    /// What `key`'s base varies by, and its stored variants, oldest first.
-    fn variants_of(&self, key: &Key) -> Option<(VaryNames, Vec<Member>)> {
-        let marker = self.peek(key.base_bytes())?;
-        let Content::Varies(variants) = &marker.content else { return None };
-        let stored = |member: &Key| Some((member.clone(), self.peek(member.bytes())?.popularity()));
-        Some((variants.names.clone(), variants.members.iter().filter_map(stored).collect()))
-    }
-
-    fn remove(&self, key: &Key) {
-        self.peek(key.bytes()).inspect(|entry| self.remove_entry(key, entry));
-    }
-
-    /// Removes the entry unless another has replaced it.
-    pub(crate) fn remove_entry(&self, key: &Key, entry: &Arc<Entry>) {
-        let _writer = self.writer.lock();
-        if self.entries.remove_if(key, |slot| Arc::ptr_eq(&slot.entry, entry)).is_some() {
-            self.hooks.0.pins.lock().release(key);
-            self.front().remove(key, entry);
-            self.has_removed.store(true, Relaxed);
-        }
-    }
-
-    fn pin(&self, key: &Key, slot: &Slot) {
-        let mut pins = self.hooks.0.pins.lock();
-        pins.release(key);
-        if !slot.entry.life.is_pinned() {
-            return;
-        }
-        let weight = u64::from(slot.weight);
-        if pins.weight + weight <= self.pinnable {
-            pins.weight += weight;
-            pins.keys.insert(key.clone(), weight);
-        } else if !std::mem::replace(&mut pins.warned, true) {
-            tracing::warn!(
-                "pinned entries fill their quarter of the cache's memory, so further ones can be evicted"
-            );
-        }
-    }
-
-    #[cfg(feature = "toml")]
-    pub(crate) fn remove_pinned(&self, picks: impl Fn(&Entry) -> bool) {
-        let keys = Vec::from_iter(self.hooks.0.pins.lock().keys.keys().cloned());
-        for key in keys {
-            self.peek(key.bytes()).filter(|it| picks(it)).inspect(|it| self.remove_entry(&key, it));
-        }
-    }
-
-    /// Every entry, with its hits counted in full.
-    pub(crate) fn iter(&self) -> impl Iterator<Item = (Key, Arc<Entry>)> {
-        self.front().report_hits();
-        self.entries.iter().map(|(key, slot)| (key, slot.entry))
+    /// Every entry that is there throughout, with its hits counted in full.
+    pub(crate) fn iter(&self) -> impl Iterator<Item = Arc<Entry>> {
+        self.front.report_hits();
+        let entries =
+            |shard: &HashTable<Slot>| Vec::from_iter(shard.iter().map(|it| it.entry.clone()));
+        self.index.shards.iter().flat_map(move |shard| entries(&shard.0.read()))
     }
 
     pub(crate) fn len(&self) -> usize {
-        self.entries.len()
+        self.books.lock().entries
     }
 
     pub(crate) fn weight(&self) -> u64 {
-        self.entries.weight()
+        self.books.lock().weight
     }
 
     /// Whether any entry has left without a successor.
     #[cfg(feature = "admin")]
     pub(crate) fn has_lost_entries(&self) -> bool {
-        self.evictions() > 0 || self.has_removed.load(Relaxed)
+        let books = self.books.lock();
+        books.evictions > 0 || books.has_removed
     }
 
     pub(crate) fn evictions(&self) -> u64 {
-        self.evictions.load(Relaxed)
+        self.books.lock().evictions
     }
+}
+
+fn weigh(entry: &Entry) -> u64 {
+    (BOOKKEEPING + entry.weight()) as u64
+}
+
+fn take(
+    shard: &mut HashTable<Slot>,
+    hash: u64,
+    picks: impl Fn(&Arc<Entry>) -> bool,
+) -> Option<Slot> {
+    Some(shard.find_entry(hash, |slot| picks(&slot.entry)).ok()?.remove().0)
+}
+
+/// The least popular variant, if `key` is a new one and its base has all that it may.
+fn crowded_out<'a>(shard: &'a HashTable<Slot>, hash: u64, key: &Key) -> Option<&'a Arc<Entry>> {
+    let variants = || family(shard, hash, key.base_bytes()).map(|slot| &slot.entry);
+    let is_full =
+        key.is_variant() && variants().filter(|it| it.key != *key).count() >= MAX_VARIANTS;
+    is_full.then(|| variants().min_by_key(|it| (it.popularity(), it.loaded_at)))?
 }

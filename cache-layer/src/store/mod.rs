@@ -1,8 +1,8 @@
 //! Where entries are kept on this node.
 
-mod credit;
 mod eviction;
 mod front;
+mod index;
 mod memory;
 
 pub(crate) use front::Seated;

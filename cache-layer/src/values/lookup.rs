@@ -122,7 +122,7 @@ impl Cache {
         if is_engaged && let Some(passing) = self.passing(key, policy) {
             return ValueLookup::Pass(passing);
         }
-        let (seen, dependent) = (engine.store.get(key.bytes()), engine.dependent(rules));
+        let (seen, dependent) = (engine.store.get(&*key), engine.dependent(rules));
         let now = engine.clock.now();
         // While its loads fail, asking for a newer value would only add to them.
         let asks = |_: &_| !seen.as_ref().is_some_and(|entry| entry.is_backing_off(now));
@@ -213,7 +213,7 @@ impl Cache {
         let (mut buffer, tag, policy) = (KeyBuf::default(), Tag::of_key(key), &format.policy);
         codec::write_key(key, &mut buffer);
         self.add_context(&mut buffer, policy.spec());
-        let load = self.load_of(&buffer, policy, self.engine().store.peek(buffer.bytes()));
+        let load = self.load_of(&buffer, policy, self.engine().store.get(&buffer));
         self.warn_of_another_type::<T>(&load);
         let new_entry = format.new_entry(value, tag, None);
         Reach::of(crate::engine::set(self.engine(), *load, Purge::hard(tag), new_entry).await)
@@ -224,7 +224,7 @@ impl Cache {
         let spec = policy.spec();
         let route = self.engine().route(spec.name.as_deref().unwrap_or("values"));
         terms::warn_of_request_settings(self.seen(), &route.name, spec);
-        let mut load = Load::new(key.finish(usize::MAX), route, spec.rules, seen);
+        let mut load = Load::new(key.finish(), route, spec.rules, seen);
         load.alone = terms::keys_by_request(spec);
         Box::new(load)
     }

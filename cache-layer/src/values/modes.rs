@@ -29,11 +29,11 @@ impl Passing {
         let mut key = KeyBuf::from(real.key.bytes());
         policy.spec().comparison.write_shadow(&mut key);
         let mut load = real.clone();
-        load.key = key.finish(usize::MAX);
+        load.key = key.finish();
         // A check's own loads would count one wrong answer several times.
         let is_judged =
             mode == Mode::Shadow && !Reader::current(engine).is_some_and(|it| it.is_check);
-        load.seen = is_judged.then(|| engine.store.get(key.bytes())).flatten();
+        load.seen = is_judged.then(|| engine.store.get(&key)).flatten();
         load.route.count(if mode == Mode::Shadow { Outcome::Shadow } else { Outcome::Off });
         let shadow = is_judged.then(|| Shadow::begin(engine, &load));
         Self { load, tag: Tag::of_value(real.key.bytes()), real: real.key.clone(), shadow }

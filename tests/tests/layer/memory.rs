@@ -55,6 +55,67 @@ async fn so_does_a_slow_response_that_varies() {
     assert_eq!(shop.top().await.trim(), first.trim());
 }
 
+/// The share of the last half of `ids` that had to be loaded, in a cache that holds about 400.
+async fn missed(ids: Vec<u64>) -> f64 {
+    let (cache, mut missed) = (small_cache(), 0);
+    for (index, id) in ids.iter().enumerate() {
+        let was_loaded = loads(&cache, &id.to_string(), 100, ms(0)).await;
+        missed += usize::from(was_loaded && index >= ids.len() / 2);
+    }
+    missed as f64 / (ids.len() / 2) as f64
+}
+
+#[tokio::test(start_paused = true)]
+async fn old_favourites_make_way_where_only_the_newest_items_are_asked_for() {
+    // Each item is asked for 20 times while it is among the latest 200, so one load in 20 is the least.
+    let mut random = fastrand::Rng::with_seed(1);
+    let missed = missed((0..40_000).map(|index| index / 20 + random.u64(..200)).collect()).await;
+    assert!(missed < 0.06, "{missed}");
+}
+
+#[tokio::test(start_paused = true)]
+async fn lasting_favourites_outlive_floods_of_keys_that_never_return() {
+    let round = |round: u64| (0..200).chain((1..=1000).map(move |id| (round + 1) * 10_000 + id));
+    let missed = missed((0..20).flat_map(round).collect()).await;
+    let of_favourites = (missed * 1200.0 - 1000.0) / 200.0;
+    assert!(of_favourites < 0.1, "{of_favourites}");
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_url_keeps_only_what_agrees_with_its_latest_vary() {
+    let long: &str = format!("vary: {}", "x".repeat(1025)).leak();
+    let lines =
+        ["vary: accept-language", "vary: accept-language", "vary: accept", "", "vary: accept"];
+    let shop = Shop::new(cache(), exact(30), move |call| async move {
+        reply(200, lines.get(call.number - 1).unwrap_or(&long), "a")
+    });
+    let (top, mut entries) = ("/top".parse().unwrap(), Vec::new());
+    for (number, language) in ["en", "de", "fr", "fr", "fr", "fr", "fr"].iter().enumerate() {
+        if number > 2 {
+            shop.cache.invalidate_uri(&top).await;
+        }
+        shop.ask(&format!("GET /top\naccept-language: {language}")).await;
+        entries.push(shop.cache.stats().entries());
+    }
+    // A name that is too long to key by is never stored, which leaves a marker and a load each time.
+    assert_eq!((entries, shop.calls()), (vec![1, 2, 1, 1, 1, 1, 1], 7));
+    shop.ask("GET /top\naccept-language: fr").await;
+    assert_eq!(shop.calls(), 8);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_much_asked_for_variant_is_served_to_its_own_readers_alone() {
+    let shop = Shop::new(cache(), exact(30), |call| async move {
+        let language = call.request.headers["accept-language"].to_str().unwrap().to_owned();
+        reply(200, "vary: accept-language", language)
+    });
+    for language in ["en", "en", "de", "en", "fr"].iter().cycle().take(3000) {
+        let answer = shop.ask(&format!("GET /top\naccept-language: {language}")).await;
+        assert_eq!(answer.text, *language);
+    }
+    assert_eq!(shop.calls(), 3);
+}
+
 #[tokio::test(start_paused = true)]
 async fn expensive_entries_cannot_overfill_the_budget() {
     let cache = small_cache();

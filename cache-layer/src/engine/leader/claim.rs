@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::Leader;
 use crate::backend::{Decode, Fetched, Fleet, Lease, Turn, Urgency};
 use crate::core::freshness::{Decision, decide};
-use crate::core::{Content, Entry, Failure, Millis, Outcome, SECOND, duration, millis};
+use crate::core::{Content, Entry, Failure, Lifetimes, Millis, Outcome, SECOND, duration, millis};
 use crate::engine::flight::{End, LoadedEntry};
 
 /// On top of the time that two other nodes may take to queue and load, before a waiter gives up.
@@ -26,15 +26,15 @@ impl<'e> Leader<'e> {
     pub(super) fn fleet(&self) -> Option<&'e Fleet> {
         let (engine, load) = (self.engine, &self.load);
         engine.fleet.as_deref().filter(|_| {
-            load.demand.behind.is_none()
-                && !(load.alone || load.rules.is_local || engine.store.is_crowded(&load.key))
+            let is_crowded = || load.key.is_variant() && engine.store.is_crowded(&load.key);
+            load.demand.behind.is_none() && !(load.alone || load.rules.is_local || is_crowded())
         })
     }
 
     /// Another flight may have ended between the caller's lookup and the start of this one.
     pub(super) fn look_again(&mut self) -> Option<End> {
         let since = self.engine.purge_log.head();
-        let entry = self.engine.store.peek(self.load.key.bytes()).filter(|_| !self.load.alone)?;
+        let entry = self.engine.store.get(&self.load.key).filter(|_| !self.load.alone)?;
         if let Some(revised) = self.revise(&entry) {
             let is_fresh = revised.left(self.engine.clock.now()) > 0 && !revised.is_due();
             return self.take_in(
@@ -54,7 +54,7 @@ impl<'e> Leader<'e> {
     pub(super) fn has_arrived(&self) -> bool {
         let load = &self.load;
         let is_new = |entry: &Arc<Entry>| load.rules.single_flight && entry.id != load.seen_id();
-        let entry = self.engine.store.peek(load.key.bytes()).filter(is_new);
+        let entry = self.engine.store.get(&load.key).filter(is_new);
         matches!(
             entry.and_then(|it| self.offer(it, 0, Outcome::Coalesced, false)),
             Some(End::Entry(_))
@@ -157,9 +157,14 @@ impl<'e> Leader<'e> {
     /// Stores an entry that was loaded elsewhere. Even one that will not do can be a fallback.
     fn take_in(&mut self, mut entry: Entry, outcome: Outcome, is_recent: bool) -> Option<End> {
         let (engine, key) = (self.engine, self.load.key.clone());
-        if let Some(vary_names) = entry.vary_names() {
-            engine.store.note_varies(&key, vary_names);
-            return self.offer(Arc::new(entry), 0, outcome, is_recent);
+        if let Some(names) = entry.vary_names().cloned() {
+            // It only spares the next request this trip, until a variant takes its place.
+            (entry.key, entry.life) = (key.base(), Lifetimes::default());
+            let marker = Arc::new(entry);
+            let is_known = |it: Arc<Entry>| it.vary_names() == Some(&names);
+            engine.store.insert(&marker, || engine.store.get(&marker.key).is_some_and(is_known));
+            engine.keep_sweeping();
+            return self.offer(marker, 0, outcome, is_recent);
         }
         let is_newer =
             |mine: &Arc<Entry>| engine.is_usable(mine) && mine.loaded_at > entry.loaded_at;
@@ -171,15 +176,15 @@ impl<'e> Leader<'e> {
         {
             return None;
         }
-        let (since, refreshes_ahead) = (entry.checked(), self.adopt(&mut entry));
+        let (since, refreshes_ahead) = (entry.checked(), self.adopt(&mut entry, key));
         let entry = Arc::new(entry);
         let end = self.offer(entry.clone(), since, outcome, is_recent);
-        if self.insert(&key, &entry, None) {
+        if self.insert(&entry) {
             // The loader stays with the flight if it may still be needed.
             let is_served =
                 |end| matches!(end, &End::Entry(_)) && self.needs_refresh(end).is_none();
             if refreshes_ahead && end.as_ref().is_some_and(is_served) {
-                self.refresh_ahead(&key, &entry);
+                self.refresh_ahead(&entry);
             }
             self.load.seen = Some(entry);
         }

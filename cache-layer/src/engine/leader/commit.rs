@@ -64,8 +64,18 @@ impl Leader<'_> {
                 Box::pin(self.commit_marker(why, snapshot, lease)).await;
                 return End::Unshareable(why);
             }
-            Some(LoadResult::Unshareable(why, marker)) => {
-                (Some(ReleaseReason::ALONE), self.mark_here(why, marker, &snapshot))
+            Some(LoadResult::Unshareable(why, Marker::Local(ttl))) => {
+                self.insert(&self.marker(why, ttl, &snapshot));
+                (Some(ReleaseReason::ALONE), End::Unshareable(why))
+            }
+            Some(LoadResult::Unshareable(_, Marker::Partial(why))) => {
+                if !self.has_entry_of_use() {
+                    self.insert(&self.marker(why, HIT_FOR_MISS_TTL, &snapshot));
+                }
+                (Some(ReleaseReason::ALONE), End::Unshareable(why))
+            }
+            Some(LoadResult::Unshareable(_, Marker::None)) => {
+                (Some(ReleaseReason::ALONE), End::Retry)
             }
             Some(LoadResult::Failed(failure)) => (failure.code(), End::Failed(failure)),
             None => (None, End::Retry),
@@ -88,16 +98,11 @@ impl Leader<'_> {
         }
         let (variant, is_private) = (new.variant.take(), snapshot.dependencies.is_private);
         let mut entry = self.entry_of(new, &mut snapshot);
-        let refreshes_ahead = self.adopt(&mut entry);
-        let entry = Arc::new(entry);
-        let (vary_names, key) = match &variant {
-            Some((vary_names, key)) => (Some(vary_names), key.clone()),
-            None => (None, self.load.key.base()),
-        };
+        let key = variant.as_ref().map_or_else(|| self.load.key.base(), |(_, key)| key.clone());
+        let refreshes_ahead = self.adopt(&mut entry, key);
+        let (entry, names) = (Arc::new(entry), variant.as_ref().map(|(names, _)| names));
         let stored = match lease {
-            lease if !is_private => {
-                self.publish(&key, &entry, vary_names, snapshot.fleet_log, lease).await
-            }
+            lease if !is_private => self.publish(&entry, names, snapshot.fleet_log, lease).await,
             Some(lease) => {
                 Box::pin(lease.release(Some(ReleaseReason::ALONE))).await;
                 false
@@ -106,7 +111,7 @@ impl Leader<'_> {
         };
         self.load.route.guard.remember(&entry);
         if stored && refreshes_ahead {
-            self.refresh_ahead(&key, &entry);
+            self.refresh_ahead(&entry);
         }
         let (outcome, since) = (Outcome::Loaded, snapshot.purge_log);
         End::Entry(LoadedEntry { entry, variant, outcome, stored, is_private, since })
@@ -136,56 +141,42 @@ impl Leader<'_> {
             entry.mark_due();
         }
         purge_log.stamp(&mut tags, snapshot.purge_log);
-        entry.tags = tags.into();
+        entry.tags = tags[..].into();
         entry.cost = u32::try_from(now - snapshot.at).unwrap_or(u32::MAX);
         entry
     }
 
     /// Leaves a hit-for-miss marker for every node.
     async fn commit_marker(&mut self, why: Outcome, snapshot: Snapshot, lease: Option<Lease<'_>>) {
-        let key = self.load.key.clone();
         // Loads that run alone overlap, and a late one must not undo a value that another stored.
         let is_new_value = |entry: Arc<Entry>| {
             entry.id != self.load.seen_id() && !matches!(entry.content, Content::HitForMiss(_))
         };
-        if lease.is_some() || !self.engine.store.peek(key.bytes()).is_some_and(is_new_value) {
+        if lease.is_some() || !self.engine.store.get(&self.load.key).is_some_and(is_new_value) {
             let marker = self.marker(why, HIT_FOR_MISS_TTL, &snapshot);
-            self.publish(&key, &marker, None, snapshot.fleet_log, lease).await;
+            self.publish(&marker, None, snapshot.fleet_log, lease).await;
         }
     }
 
-    /// Leaves one for this node alone.
-    fn mark_here(&self, why: Outcome, marker: Marker, snapshot: &Snapshot) -> End {
-        let (engine, key) = (self.engine, &self.load.key);
-        let is_of_use = |entry: Arc<Entry>| {
-            matches!(entry.content, Content::Varies(..))
+    fn has_entry_of_use(&self) -> bool {
+        let engine = self.engine;
+        engine.store.get(&self.load.key).is_some_and(|entry| {
+            entry.vary_names().is_some()
                 || (engine.purge_log.keeps(&entry) && may_fall_back(&entry, engine.clock.now()))
-        };
-        let (why, ttl) = match marker {
-            Marker::None => return End::Retry,
-            Marker::Partial(why) if engine.store.peek(key.bytes()).is_some_and(is_of_use) => {
-                return End::Unshareable(why);
-            }
-            Marker::Partial(why) => (why, HIT_FOR_MISS_TTL),
-            Marker::Shared => (why, HIT_FOR_MISS_TTL),
-            Marker::Local(ttl) => (why, ttl),
-        };
-        self.insert(key, &self.marker(why, ttl, snapshot), None);
-        End::Unshareable(why)
+        })
     }
 
     fn marker(&self, why: Outcome, ttl: Millis, snapshot: &Snapshot) -> Arc<Entry> {
         let (content, life) = (Content::HitForMiss(why), Lifetimes::fresh_for(ttl));
         let mut marker =
             Entry::new(snapshot.id, content, life, self.engine.clock.now(), snapshot.purge_log);
-        marker.route = self.load.route.id;
+        (marker.key, marker.route) = (self.load.key.clone(), self.load.route.id);
         Arc::new(marker)
     }
 
     /// Returns whether the entry was stored. That of a leader who has lost the lease is kept nowhere.
     async fn publish(
         &mut self,
-        key: &Key,
         entry: &Arc<Entry>,
         vary_names: Option<&VaryNames>,
         since: Position,
@@ -193,47 +184,40 @@ impl Leader<'_> {
     ) -> bool {
         // Even a purged entry is committed: the log hides it from all but those who waited for it.
         if let Some(lease) = lease
-            && !Box::pin(lease.commit(key, entry, vary_names, since)).await
+            && !Box::pin(lease.commit(&entry.key, entry, vary_names, since)).await
         {
             return false;
         }
-        let _no_set_between = key.is_of_value().then(|| self.engine.sets.lock());
-        !self.is_outdone_by_set() && self.insert(key, entry, vary_names)
+        self.insert(entry)
     }
 
     /// Whether a value was set after the load looked. The set's purge does not see to that, since a load
     /// that was asked for before it may reach the origin after it.
-    fn is_outdone_by_set(&self) -> bool {
+    fn is_outdone_by_set(&self, entry: &Entry) -> bool {
         let (engine, load) = (self.engine, &self.load);
         let was_set = |it: Arc<Entry>| {
             it.id != load.seen_id() && it.tags.contains(&Tag::SET) && engine.is_usable(&it)
         };
         load.key.is_of_value()
-            && !load.is_set
-            && engine.store.peek(load.key.bytes()).is_some_and(was_set)
+            && !entry.tags.contains(&Tag::SET)
+            && engine.store.get(&load.key).is_some_and(was_set)
     }
 
     /// Stores the entry unless it has been purged.
-    pub(super) fn insert(&self, key: &Key, entry: &Arc<Entry>, names: Option<&VaryNames>) -> bool {
+    pub(super) fn insert(&self, entry: &Arc<Entry>) -> bool {
         let engine = self.engine;
         engine.observers.iter().for_each(|observer| observer.stored(entry));
-        if !engine.purge_log.keeps(entry) {
-            return false;
-        }
-        if key.is_variant() {
-            engine.store.insert_variant(key, entry.clone(), names);
-        } else {
-            engine.store.insert(key.clone(), entry.clone());
-        }
+        let is_stored = engine.purge_log.keeps(entry)
+            && engine.store.insert(entry, || self.is_outdone_by_set(entry));
         engine.keep_sweeping();
-        true
+        is_stored
     }
 
     /// Fills in what an entry takes from its load and from the entry that it replaces. Returns whether
     /// it is to be refreshed ahead, in which case its weight includes the loader's.
-    pub(super) fn adopt(&mut self, entry: &mut Entry) -> bool {
+    pub(super) fn adopt(&mut self, entry: &mut Entry, key: Key) -> bool {
         let (load, previous) = (&self.load, self.load.seen.as_deref());
-        (entry.route, entry.revision) = (load.route.id, load.rules.revision);
+        (entry.key, entry.route, entry.revision) = (key, load.route.id, load.rules.revision);
         entry.heat = previous.map_or(0, |old| old.popularity().div_ceil(2));
         let lead = match load.rules.ahead {
             Some(Ahead::By(lead)) => u32::try_from(lead).unwrap_or(u32::MAX),
@@ -248,9 +232,9 @@ impl Leader<'_> {
         is_kept
     }
 
-    pub(super) fn refresh_ahead(&mut self, key: &Key, entry: &Arc<Entry>) {
+    pub(super) fn refresh_ahead(&mut self, entry: &Arc<Entry>) {
         if let Some(loader) = self.loader.take() {
-            ahead::schedule(self.engine, &self.load, key, loader, entry);
+            ahead::schedule(self.engine, &self.load, loader, entry);
         }
     }
 }

@@ -1,11 +1,11 @@
 //! What a CDN in front is told: an entry's tags, and which answers it must not keep.
 
 use std::collections::BTreeSet;
-use std::sync::Once;
 
 use http::request::Parts;
 use http::{HeaderMap, HeaderName, HeaderValue, Method, header};
 
+use crate::cache::Seen;
 use crate::core::{Entry, Tag};
 use crate::engine::Engine;
 use crate::guard::ActiveCall;
@@ -23,9 +23,10 @@ const MAX_NAME: usize = 1024;
 /// CDN must not keep it.
 pub(super) fn tag_fields(
     spec: &Spec,
+    seen: &Seen,
     headers: &HeaderMap,
     tags: &[Tag],
-    names: &[Box<str>],
+    names: &[&str],
 ) -> Option<Vec<(HeaderName, HeaderValue)>> {
     if !spec.sends_tags() {
         return Some(Vec::new());
@@ -41,8 +42,7 @@ pub(super) fn tag_fields(
     }
     let (keys, groups) = (tags.into_iter().map(Tag::cdn_key), groups::of_response(headers));
     let keys = Vec::from_iter(keys);
-    let names =
-        BTreeSet::from_iter(names.iter().map(|it| &**it).chain(groups.iter().map(|it| &**it)));
+    let names = BTreeSet::from_iter(names.iter().copied().chain(groups.iter().map(|it| &**it)));
 
     let field = |header: &TagHeader| {
         let is_legal = |name: &&str| {
@@ -53,7 +53,7 @@ pub(super) fn tag_fields(
         let members = names.iter().copied().filter(is_legal).chain(keys.iter().map(|it| &**it));
         let value = Vec::from_iter(members).join(header.separator());
         if value.len() > MAX_HEADER {
-            warn_of_length(keys.len());
+            warn_of_length(seen, keys.len());
             return None;
         }
         Some((header.name(), value.try_into().ok()?))
@@ -61,15 +61,14 @@ pub(super) fn tag_fields(
     spec.keying.tag_headers.iter().map(field).collect()
 }
 
-fn warn_of_length(tags: usize) {
-    static WARNED: Once = Once::new();
-    WARNED.call_once(|| {
+fn warn_of_length(seen: &Seen, tags: usize) {
+    if seen.insert("too many tags for a CDN") {
         tracing::warn!(
             tags,
             "a response's tags do not fit a header of {MAX_HEADER} bytes, so it goes out `private` and \
              a CDN does not keep it: give it fewer, or its policy `.bubbling(false)`"
         );
-    });
+    }
 }
 
 /// Applies the request's method, conditions and range to an entry's answer, and keeps it from a CDN

@@ -19,7 +19,7 @@ fn unfilled(template: &Template) -> Tag {
     Tag::derive("unfilled", &[template.text().as_bytes()])
 }
 
-fn is_filled(template: &Template, names: &[Box<str>]) -> bool {
+fn is_filled(template: &Template, names: &[&str]) -> bool {
     names.iter().any(|name| template.fits(name))
 }
 
@@ -37,7 +37,7 @@ impl OriginRequest {
             stored_router.map_or_else(|| groups::of_response(&stored.original()), |_| Vec::new());
         // Only the handler can fill these, so any tag of the right form will do.
         let was_applied =
-            |it: &Template| is_filled(it, &stored.tags) || entry.tags.contains(&unfilled(it));
+            |it: &Template| is_filled(it, &stored.tags()) || entry.tags.contains(&unfilled(it));
         if !spec.argument_templates.iter().all(was_applied) {
             return false;
         }
@@ -78,7 +78,7 @@ impl OriginRequest {
     }
 
     /// What one with the tags `names` must carry for [`conform`](Self::conform) to find none missing.
-    pub(super) fn marks_of_templates(&self, names: &[Box<str>]) -> Vec<Tag> {
+    pub(super) fn marks_of_templates(&self, names: &[&str]) -> Vec<Tag> {
         let templates = self.policy.spec().argument_templates.iter();
         templates.filter(|it| !is_filled(it, names)).map(unfilled).collect()
     }

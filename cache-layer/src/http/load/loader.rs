@@ -215,7 +215,7 @@ impl ResponseReader {
         if let Some((headers, stored)) = validated.zip(self.previous()) {
             (head.status, head.headers) = (stored.status, fields::updated(headers, head.headers));
             body = ResponseBody::full(stored.body.clone());
-            caching.tags.extend_from_slice(&stored.tags);
+            caching.tags.extend(stored.tags().into_iter().map(Box::from));
             revalidated = true;
             // A handler that answers 304 may not have read the values that the body was built from.
             if let Some((load, previous)) = load.zip(self.context.previous.as_ref()) {
@@ -330,12 +330,8 @@ impl ResponseReader {
             let patience = Timing { slow: SLOW_REPLACEMENT, ..self.timing() }.patience();
             match timeout_at(patience, collector.run()).await {
                 Ok(Ok(body)) => {
-                    shared = Some(CachedResponse::new(
-                        status,
-                        &mut head.headers.clone(),
-                        Vec::new(),
-                        body,
-                    ))
+                    let (headers, own) = (&mut head.headers.clone(), Default::default());
+                    shared = Some(CachedResponse::new(status, headers, own, &[], body));
                 }
                 Ok(Err(Outcome::OriginFailed)) => return failed(status, None),
                 Ok(Err(_)) | Err(_) => {}

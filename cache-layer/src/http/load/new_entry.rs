@@ -7,7 +7,7 @@ use super::cdn;
 use super::origin_request::{Labels, OriginRequest};
 use crate::core::{Lifetimes, Tag};
 use crate::engine::NewEntry;
-use crate::http::response::cached::CachedResponse;
+use crate::http::response::cached::{CachedResponse, OwnFields};
 use crate::http::response::text;
 use crate::http::rules::{directives, privacy, vary};
 
@@ -27,9 +27,10 @@ impl OriginRequest {
         revalidated: bool,
     ) -> (NewEntry, Option<HeaderMap>) {
         let (spec, headers) = (self.policy.spec(), &head.headers);
+        let names = Vec::from_iter(labels.1.iter().map(|name| &**name));
         labels.0.extend(self.mark_of_life(head.status, &life));
-        labels.0.extend(self.marks_of_templates(&labels.1));
-        let mut added = Vec::with_capacity(4);
+        labels.0.extend(self.marks_of_templates(&names));
+        let mut added = OwnFields::new();
         let is_head = self.head.method == Method::HEAD;
         if is_head && body.is_empty() {
             // A handler just for HEAD describes a body that it does not send.
@@ -52,7 +53,7 @@ impl OriginRequest {
         tags.extend(self.not_found_tag(head.status));
         // A CDN would not know what else is in the key.
         let is_private = self.restricted || (self.keyed && advertised.is_some());
-        let for_cdn = || cdn::tag_fields(spec, headers, &tags, &labels.1);
+        let for_cdn = || cdn::tag_fields(spec, &self.seen, headers, &tags, &names);
         match (self.anonymous || !is_private).then(for_cdn).flatten() {
             Some(tag_fields) => added.extend(advertised.into_iter().chain(tag_fields)),
             None => {
@@ -75,8 +76,7 @@ impl OriginRequest {
             || (self.is_open_to_credentials() && self.flags.has_credentials());
         // What is advertised may yet be shortened, and an earlier `Cache-Status` is merged with this one's.
         let is_final = !advertises && !headers.contains_key(header::CACHE_STATUS);
-        let mut stored = CachedResponse::new(head.status, &mut head.headers, added, body);
-        stored.tags = labels.1.into();
+        let mut stored = CachedResponse::new(head.status, &mut head.headers, added, &names, body);
         stored.replayable =
             (self.anonymous || !personal) && !is_head && head.status == StatusCode::OK;
         (stored.revalidated, stored.router) = (revalidated, Some(self.router));

@@ -10,6 +10,7 @@ use http::{HeaderMap, HeaderValue, Method};
 
 use super::origin::{Asking, SharedOrigin};
 use crate::Policy;
+use crate::cache::Seen;
 use crate::core::{Key, KeyBuf, MAX_TAGS, Millis, Outcome, Tag, VaryNames};
 use crate::engine::Load;
 use crate::http::request::address::Address;
@@ -42,6 +43,7 @@ pub(crate) struct OriginRequest {
     pub(crate) trusts_unmarked: bool,
     pub(crate) policy: Policy,
     pub(crate) credentials: Credentials,
+    pub(crate) seen: Arc<Seen>,
     pub(crate) max_body: usize,
     pub(crate) tags: PolicyTags,
     /// Other caches must not share the response.
@@ -67,7 +69,7 @@ impl OriginRequest {
         origin: Arc<dyn SharedOrigin>,
     ) -> (Arc<Self>, Load) {
         let (cache, spec) = (context.cache, context.policy.spec());
-        let key = lookup.key.finish(lookup.base);
+        let key = lookup.key.finish();
         let mut load = Load::new(key, context.route(&head), spec.rules, lookup.seen);
         let request = Arc::new(Self {
             origin,
@@ -82,6 +84,7 @@ impl OriginRequest {
             has_keyed_arguments: !context.keyed.is_empty(),
             policy: context.policy.clone(),
             credentials: cache.credentials().clone(),
+            seen: cache.seen().clone(),
             max_body: cache.engine().settings.max_body,
             restricted: context.is_restricted(),
             is_per_user: matches!(spec.keying.audience, Audience::PerUser { .. })
@@ -131,14 +134,9 @@ impl OriginRequest {
 
     pub(crate) fn variant(&self, vary_names: &VaryNames) -> Key {
         let mut key = KeyBuf::from(self.base.bytes());
-        key::write_variant(
-            &mut key,
-            &self.head,
-            vary_names,
-            &self.policy.spec().keying,
-            &self.credentials,
-        );
-        key.finish(self.base.bytes().len())
+        let write = key::varied(&self.head, &self.policy.spec().keying, &self.credentials);
+        key.vary(vary_names.iter().map(|name| &**name), &write);
+        key.finish()
     }
 
     /// Whether the response reports no error in its body, and the policy's predicates accept it.

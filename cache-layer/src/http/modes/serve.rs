@@ -95,7 +95,7 @@ fn verify<S: Origin<B>, B: Default + Send + 'static>(
         return None;
     }
     // What the policy has tidied away stays away, but credentials are not withheld.
-    let (tags, own) = (stored.tags.to_vec(), keyed.clone());
+    let (tags, own) = (stored.tags().into_iter().map(Box::from).collect(), keyed.clone());
     let (request, load) = OriginRequest::new(context, keyed, lookup, share(origin));
     let mut replay = HttpReplay::new(context.cache, request, &load.key, own);
     replay.tags = tags;

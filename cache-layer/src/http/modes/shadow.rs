@@ -51,7 +51,6 @@ pub(super) fn serve<S: Origin<B>, B: Body + Default + Send + 'static>(
 
     let cache = context.cache.clone();
     context.policy.spec().comparison.write_shadow(&mut lookup.key);
-    lookup.base = lookup.key.bytes().len();
     lookup.find(&context, &keyed);
     let (request, load) = OriginRequest::new(context, keyed, lookup, share(origin.clone()));
     let mut replay = HttpReplay::new(&cache, request.clone(), &load.key, own.clone());

@@ -9,7 +9,7 @@ use http::{HeaderValue, Version};
 use super::context::RouteContext;
 use super::flags::{RequestFlags, cookies};
 use super::target;
-use crate::core::{KeyBuf, VaryNames};
+use crate::core::{KeyBuf, WriteVaried};
 use crate::http::rules::{fields, vary};
 use crate::policy::{Audience, Credentials, Keying};
 
@@ -123,18 +123,15 @@ pub(crate) fn write_extras(
     true
 }
 
-/// Writes the variant. A credential that the origin never sees counts as absent.
-pub(crate) fn write_variant(
-    key: &mut KeyBuf,
+/// Writes the request's part of a variant. A credential that the origin never sees counts as absent.
+#[inline(always)]
+pub(crate) fn varied(
     request: &Parts,
-    vary_names: &VaryNames,
     keying: &Keying,
     credentials: &Credentials,
-) {
-    let is_public = matches!(keying.audience, Audience::Public);
-    for name in vary_names.iter() {
-        key.field(name.as_bytes());
-        if is_public && credentials.has_header(name) {
+) -> impl WriteVaried {
+    move |key: &mut KeyBuf, name: &str| {
+        if matches!(keying.audience, Audience::Public) && credentials.has_header(name) {
             key.optional(None);
         } else {
             vary::write_header(key, &request.headers, name);

@@ -25,8 +25,6 @@ pub(crate) struct Lookup {
     /// Its headers that may name a user. It shares only responses that vary by them all.
     pub(crate) unknown: Vec<HeaderName>,
     pub(crate) key: KeyBuf,
-    /// The length of the key without its variant.
-    pub(crate) base: usize,
     pub(crate) seen: Option<Arc<Entry>>,
 }
 
@@ -92,7 +90,6 @@ impl Lookup {
         if flags.unlisted {
             self.heed_unlisted(context, request, is_wary);
         }
-        self.base = self.key.bytes().len();
         Ok(())
     }
 
@@ -115,9 +112,9 @@ impl Lookup {
     /// Whether the store shows that this URL's responses ignore one of the request's unknown headers.
     #[cold]
     pub(crate) fn is_unvaried(&self, context: &RouteContext<'_>) -> bool {
-        let base = context.cache.engine().store.peek(&self.key.bytes()[..self.base]);
+        let base = context.cache.engine().store.get(&KeyBuf::from(self.key.base_bytes()));
         let is_ignored = |entry: &Entry| match &entry.content {
-            Content::Varies(it) => unknown::unvaried(&self.unknown, Some(&it.names)).is_some(),
+            Content::Varies(names) => unknown::unvaried(&self.unknown, Some(names)).is_some(),
             content => matches!(content, Content::Value(_)),
         };
         base.as_deref()
@@ -135,12 +132,8 @@ impl Lookup {
     /// Looks in the store, for a request that is not on the way of a plain hit.
     pub(crate) fn find(&mut self, context: &RouteContext<'_>, request: &Parts) {
         let (store, keying) = (&context.cache.engine().store, &context.policy.spec().keying);
-        self.seen = store.get(self.key.bytes());
-        if let Some(vary_names) = self.seen.as_deref().and_then(Entry::vary_names) {
-            let credentials = context.cache.credentials();
-            key::write_variant(&mut self.key, request, vary_names, keying, credentials);
-            self.seen = store.get(self.key.bytes());
-        }
+        let write = key::varied(request, keying, context.cache.credentials());
+        self.seen = store.find(&mut self.key, &write);
     }
 
     /// `HEAD` reads the entry of `GET`, which has been looked up, but loads under a key of its own. A
@@ -148,9 +141,8 @@ impl Lookup {
     #[cold]
     pub(crate) fn look_as_head(&mut self, context: &RouteContext<'_>, request: &Parts) {
         let (engine, spec) = (context.cache.engine(), context.policy.spec());
-        self.key = KeyBuf::from(&self.key.bytes()[..self.base]);
+        self.key.cut_to_base();
         self.key.field(b":head");
-        self.base = self.key.bytes().len();
 
         let of_get = self.seen.take();
         self.find(context, request);

@@ -52,11 +52,8 @@ pub(crate) fn is_exposed(context: &RouteContext<'_>, request: &Parts) -> bool {
     // An application has few sets of extensions, so each is read once.
     let (seen, count) = (context.cache.seen(), request.extensions.len());
     let is_clean = ("no session", &listing, count);
-    let names = if seen.contains(is_clean) {
-        Some(Vec::new())
-    } else {
-        undeclared(&listing, count, credentials)
-    };
+    let is_known = seen.contains(is_clean);
+    let names = if is_known { Some(Vec::new()) } else { undeclared(&listing, count, credentials) };
     let (fault, extensions) = match names {
         None => (
             "the cache cannot list a request's extensions with this version of `http`, so it \
@@ -74,6 +71,7 @@ pub(crate) fn is_exposed(context: &RouteContext<'_>, request: &Parts) -> bool {
              have an auth layer insert the verified user, and key by that",
             String::new(),
         ),
+        Some(_) if is_known => return false,
         Some(_) => {
             seen.insert(is_clean);
             return false;
@@ -126,7 +124,7 @@ fn is_in_key(context: &RouteContext<'_>, request: &Parts) -> bool {
         let mut key = KeyBuf::default();
         // The closure may count on the session being there.
         let write = || key::write_extras(&mut key, request, keying, credentials);
-        std::panic::catch_unwind(std::panic::AssertUnwindSafe(write)).ok().map(|_| key.finish(0))
+        std::panic::catch_unwind(std::panic::AssertUnwindSafe(write)).ok().map(|_| key.finish())
     });
     with != without
 }

@@ -1,15 +1,15 @@
 //! A response as an entry holds it: its headers packed, and its body shared by every hit.
 
 use std::num::NonZeroU32;
-use std::sync::OnceLock;
 
 use bytes::Bytes;
 use http::header::{AGE, CACHE_CONTROL, CACHE_STATUS, CONTENT_LENGTH, ETAG, LAST_MODIFIED};
 use http::response::Parts;
 use http::{HeaderMap, HeaderName, HeaderValue, Response, StatusCode};
+use once_cell::race::OnceBox;
 use serde::{Deserialize, Serialize};
 
-use super::packed::PackedFields;
+use super::packed::Packed;
 use super::text;
 use crate::core::{Budget, Lifetimes, Value};
 use crate::http::rules::{directives, fields};
@@ -21,23 +21,25 @@ pub(crate) const MAX_HEADERS: usize = 1024;
 pub(crate) const HIT: &str = "cache-layer; hit";
 
 /// The allocator's headers and the buffers' counts.
-const BOOKKEEPING: usize = 80;
+const BOOKKEEPING: usize = 88;
+
+/// The cache's own headers, each replacing any of the origin's with that name.
+pub(crate) type OwnFields = smallvec::SmallVec<[(HeaderName, HeaderValue); 4]>;
 
 /// What a header map spends on a header beyond its text: a bucket and a share of the index.
 const HEADER_SLOT: usize = 116;
 
 pub(crate) struct CachedResponse {
     pub(crate) status: StatusCode,
-    /// In three runs: the origin's that the cache's own replaced, the origin's others, and the cache's.
-    fields: PackedFields,
+    /// Its fields are in three runs: the origin's that the cache's own replaced, the origin's others, and
+    /// the cache's.
+    packed: Packed,
     /// Where the second run begins and ends.
     kept: (u16, u16),
     /// The head of a hit, once there have been enough. To clone it costs a third of building it, but it
     /// takes more memory than all the rest of a small entry.
-    prepared: OnceLock<Box<Parts>>,
+    prepared: OnceBox<Parts>,
     pub(crate) body: Bytes,
-    /// The tags from the policy and the handler, which a 304 carries over.
-    pub(crate) tags: Box<[Box<str>]>,
     /// Anyone may ask for its URL and get this, so a warm-up may remember it.
     pub(crate) replayable: bool,
     /// The mark of the router that stored it. Responses of the first two releases have none.
@@ -47,12 +49,12 @@ pub(crate) struct CachedResponse {
 }
 
 impl CachedResponse {
-    /// `own` are the cache's own headers, each replacing any of the origin's with that name. `origin` is
-    /// left with the headers of a hit, but for `Age` and this cache's `Cache-Status`.
+    /// `origin` is left with the headers of a hit, but for `Age` and this cache's `Cache-Status`.
     pub(crate) fn new(
         status: StatusCode,
         origin: &mut HeaderMap,
-        mut own: Vec<(HeaderName, HeaderValue)>,
+        mut own: OwnFields,
+        tags: &[&str],
         body: Bytes,
     ) -> Self {
         fields::remove_unstorable(origin);
@@ -69,27 +71,30 @@ impl CachedResponse {
         let is_kept = |name| !is_replaced(name) && name != AGE && name != CONTENT_LENGTH;
         all.extend(origin.iter().filter(|(name, _)| is_kept(name)));
         let kept = (start, all.len() as u16);
-        all.extend(own.iter().map(|(name, value)| (name, value)));
-        let (fields, drops_any) =
-            (PackedFields::new(&all), usize::from(kept.1 - kept.0) < origin.len());
-        if drops_any {
+        let packed = Packed::new(all.into_iter().chain(pairs(&own)), tags);
+        if usize::from(kept.1 - kept.0) < origin.len() {
             [AGE, CONTENT_LENGTH].iter().chain(own.iter().map(|own| &own.0)).for_each(|name| {
                 origin.remove(name);
             });
         }
         own.into_iter().for_each(|(name, value)| _ = origin.append(name, value));
-        Self::of(status, fields, kept, body)
+        Self::of(status, packed, kept, body)
     }
 
-    fn of(status: StatusCode, fields: PackedFields, kept: (u16, u16), body: Bytes) -> Self {
-        let (prepared, tags, replayable, router, revalidated) = Default::default();
-        Self { status, fields, kept, prepared, body, tags, replayable, router, revalidated }
+    fn of(status: StatusCode, packed: Packed, kept: (u16, u16), body: Bytes) -> Self {
+        let (prepared, replayable, router, revalidated) = Default::default();
+        Self { status, packed, kept, prepared, body, replayable, router, revalidated }
+    }
+
+    /// The tags from the policy and the handler, which a 304 carries over.
+    pub(crate) fn tags(&self) -> Vec<&str> {
+        self.packed.tags()
     }
 
     /// The head of a hit, which shares nothing with any other: `Age` first, `Cache-Status`, the origin's
     /// headers and the cache's own.
     pub(crate) fn build_head(&self) -> Parts {
-        let mut fields = self.fields.unpack();
+        let mut fields = self.packed.unpack();
         let status = cache_status(fields.by_ref().take(self.kept.0.into()));
         let (mut head, ()) = Response::new(()).into_parts();
         head.status = self.status;
@@ -123,7 +128,7 @@ impl CachedResponse {
 
     /// The headers as the origin sent them.
     pub(crate) fn original(&self) -> HeaderMap {
-        self.fields.unpack().take(self.kept.1.into()).collect()
+        self.packed.unpack().take(self.kept.1.into()).collect()
     }
 
     pub(crate) fn decode(bytes: &[u8]) -> Option<Box<dyn Value>> {
@@ -142,17 +147,22 @@ impl CachedResponse {
         if all[start.into()..].iter().any(|(name, _)| name == AGE || name == CACHE_STATUS) {
             return None;
         }
-        let fields = PackedFields::new(&Vec::from_iter(all.iter().map(|it| (&it.0, &it.1))));
+        let packed = Packed::new(pairs(&all), &head.tags);
         let status = StatusCode::from_u16(head.status).ok()?;
-        let stored = Self::of(status, fields, head.kept, Bytes::copy_from_slice(body));
+        let stored = Self::of(status, packed, head.kept, Bytes::copy_from_slice(body));
         let (replayable, router) = match head.source {
             Source::Personal => (false, None),
             Source::Replayable => (true, None),
             Source::Router { mark, replayable } => (replayable, Some(mark)),
         };
-        let tags = head.tags.into_iter().map(Box::from).collect();
-        Some(Box::new(Self { tags, replayable, router, ..stored }))
+        Some(Box::new(Self { replayable, router, ..stored }))
     }
+}
+
+fn pairs(
+    fields: &[(HeaderName, HeaderValue)],
+) -> impl Iterator<Item = (&HeaderName, &HeaderValue)> {
+    fields.iter().map(|(name, value)| (name, value))
 }
 
 /// A plain hit's `Cache-Status`, after the members of caches nearer the origin.
@@ -191,14 +201,14 @@ enum Source {
 impl Value for CachedResponse {
     fn weight(&self) -> usize {
         let prepared = self.prepared.get().map_or(0, |head| {
-            size_of::<Parts>() + BOOKKEEPING + HEADER_SLOT * head.headers.len() + self.fields.size()
+            let text = head.headers.values().map(|value| HEADER_SLOT + value.len());
+            size_of::<Parts>() + BOOKKEEPING + text.sum::<usize>()
         });
-        let tags: usize = self.tags.iter().map(|tag| tag.len() + 40).sum();
-        size_of::<Self>() + BOOKKEEPING + self.fields.size() + self.body.len() + tags + prepared
+        size_of::<Self>() + BOOKKEEPING + self.packed.size() + self.body.len() + prepared
     }
 
     fn can_be_revalidated(&self) -> bool {
-        let mut original = self.fields.iter().take(self.kept.1.into());
+        let mut original = self.packed.fields().take(self.kept.1.into());
         original.any(|(name, _)| {
             name == ETAG.as_str().as_bytes() || name == LAST_MODIFIED.as_str().as_bytes()
         })
@@ -207,9 +217,9 @@ impl Value for CachedResponse {
     fn encode(&self, out: &mut Vec<u8>) {
         let head = Head {
             status: self.status.as_u16(),
-            fields: self.fields.iter().collect(),
+            fields: self.packed.fields().collect(),
             kept: self.kept,
-            tags: self.tags.iter().map(|tag| &**tag).collect(),
+            tags: self.tags(),
             source: match (self.router, self.replayable) {
                 (Some(mark), replayable) => Source::Router { mark, replayable },
                 (None, true) => Source::Replayable,
@@ -223,7 +233,7 @@ impl Value for CachedResponse {
     /// Rewrites the lifetimes that the cache advertises, which it does only if the origin names none.
     fn shorten(&mut self, life: &Lifetimes) {
         let name = CACHE_CONTROL.as_str().as_bytes();
-        let Some((index, (_, old))) = self.fields.iter().enumerate().find(|(_, it)| it.0 == name)
+        let Some((index, (_, old))) = self.packed.fields().enumerate().find(|(_, it)| it.0 == name)
         else {
             return;
         };
@@ -231,9 +241,9 @@ impl Value for CachedResponse {
         let is_advertised = index >= self.kept.1.into() && lifetimes.starts_with(b"max-age=");
         let new = directives::advertisement(life).filter(|_| is_advertised);
         if let Some(Ok(new)) = new.map(|new| [privacy, new.as_bytes()].concat().try_into()) {
-            let mut all = Vec::from_iter(self.fields.unpack());
+            let mut all = Vec::from_iter(self.packed.unpack());
             all[index].1 = new;
-            self.fields = PackedFields::new(&Vec::from_iter(all.iter().map(|it| (&it.0, &it.1))));
+            self.packed = Packed::new(pairs(&all), &self.tags());
         }
     }
 

@@ -5,8 +5,6 @@ use http::header::{self, HeaderName};
 use http::request::Parts;
 use http::{HeaderMap, HeaderValue, Method, Response, StatusCode};
 
-use smallvec::SmallVec;
-
 use super::cached::{CachedResponse, HIT};
 use super::text;
 use crate::ResponseBody;
@@ -49,7 +47,8 @@ impl Status {
             left.map(|left| ["; ttl=", ttl.format(left.div_euclid(SECOND))]),
             (!is_plain).then(|| ["; detail=", self.outcome.reason()]),
         ];
-        let mut text = SmallVec::<[u8; 128]>::from_slice(earlier);
+        let mut text = Vec::with_capacity(earlier.len() + 128);
+        text.extend_from_slice(earlier);
         text.extend_from_slice(NAME.as_bytes());
         for [name, value] in parameters.iter().flatten() {
             text.extend_from_slice(name.as_bytes());

@@ -57,11 +57,9 @@ pub(crate) fn number(text: &[u8]) -> Option<u64> {
 
 /// Removes the fields that describe one connection or one proxy, not the response.
 pub(crate) fn remove_unstorable(headers: &mut HeaderMap) {
-    let listed: Vec<&[u8]> = members(headers, header::CONNECTION).collect();
-    let is_unstorable = |name: &&HeaderName| {
-        let name = name.as_str();
+    let is_for_one_hop = |name: &HeaderName| {
         matches!(
-            name,
+            name.as_str(),
             "connection"
                 | "keep-alive"
                 | "proxy-connection"
@@ -71,7 +69,14 @@ pub(crate) fn remove_unstorable(headers: &mut HeaderMap) {
                 | "proxy-authenticate"
                 | "proxy-authentication-info"
                 | "proxy-authorization"
-        ) || listed.iter().any(|listed| listed.eq_ignore_ascii_case(name.as_bytes()))
+        )
+    };
+    if !headers.keys().any(is_for_one_hop) {
+        return;
+    }
+    let is_unstorable = |name: &&HeaderName| {
+        let mut listed = members(headers, header::CONNECTION);
+        is_for_one_hop(name) || listed.any(|listed| listed.eq_ignore_ascii_case(name.as_ref()))
     };
     for name in headers.keys().filter(is_unstorable).cloned().collect::<Vec<_>>() {
         headers.remove(name);

@@ -12,7 +12,7 @@ pub(crate) const INVALIDATION: HeaderName = HeaderName::from_static("cache-group
 /// The groups that a response is in, each once.
 pub(crate) fn of_response(headers: &HeaderMap) -> Vec<String> {
     let may_list =
-        |name: &HeaderName| matches!(name.as_str(), "cache-groups" | "cache-tag" | "surrogate-key");
+        |name: &HeaderName| name == GROUPS || TagHeader::ALL.iter().any(|it| it.name() == name);
     if !headers.keys().any(may_list) {
         return Vec::new();
     }

@@ -37,7 +37,9 @@ pub(crate) fn is_call(uri: &Uri, headers: &HeaderMap, body: Option<&[u8]>) -> bo
         let is_document = |(name, text): (Cow<'_, str>, Cow<'_, str>)| {
             matches!(&*name, "query" | "extensions") && text.contains('{')
         };
-        return form_urlencoded::parse(uri.query().unwrap_or_default().as_bytes()).any(is_document);
+        let query = uri.query().unwrap_or_default().as_bytes();
+        let may_have_braces = query.iter().any(|byte| matches!(byte, b'{' | b'%'));
+        return may_have_braces && form_urlencoded::parse(query).any(is_document);
     };
     let is_call = |it: &Request<'_>| {
         it.query.as_ref().is_some_and(|text| text.contains('{'))

@@ -4,14 +4,16 @@ use http::header::{ACCEPT_ENCODING, CONTENT_ENCODING, VARY};
 use http::{HeaderMap, HeaderName, HeaderValue};
 
 use super::fields;
-use crate::core::{KeyBuf, VaryNames};
+use crate::core::{KeyBuf, LONGEST_FIELD, VaryNames};
 
 const MAX_DIMENSIONS: usize = 64;
 
 /// Whether no other request can be known to match: `*`, or a list that is malformed or too long.
 pub(crate) fn is_unmatchable(response: &HeaderMap) -> bool {
     fields::members(response, VARY).enumerate().any(|(index, name)| {
-        index >= MAX_DIMENSIONS || name == b"*" || HeaderName::from_bytes(name).is_err()
+        // The store reads the names back from a variant's key, where a longer one would be a hash.
+        let is_name = name.len() <= LONGEST_FIELD && HeaderName::from_bytes(name).is_ok();
+        index >= MAX_DIMENSIONS || name == b"*" || !is_name
     })
 }
 

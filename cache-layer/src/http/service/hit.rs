@@ -37,28 +37,17 @@ pub(super) fn find(context: &RouteContext<'_>, request: &Parts, lookup: &mut Loo
     let is_ordinary =
         wants_whole && lookup.demand == Demand::default() && lookup.unknown.is_empty();
 
-    // This thread's copy, or else the store's entry. A URL that varies takes a second turn.
-    let is_sample = loop {
-        let from_copy = |entry: &Entry, copy: &mut OwnCopy| {
-            let now = is_ordinary.then(|| engine.clock.now())?;
-            engine.count_if_fresh(entry, &spec.rules, now).then(|| copy.hit(entry.age(now)))
-        };
-        let is_sample = match engine.store.front().serve(lookup.key.bytes(), from_copy) {
-            Seated::Served(answer) => return Found::Answer(answer),
-            seated => matches!(seated, Seated::Sample),
-        };
-        lookup.seen = engine.store.get(lookup.key.bytes());
-        let Some(entry) = &lookup.seen else { break is_sample };
-        let Some(names) = entry.vary_names() else { break is_sample };
-        entry.touch(1);
-        key::write_variant(
-            &mut lookup.key,
-            request,
-            names,
-            &spec.keying,
-            context.cache.credentials(),
-        );
+    // This thread's copy, or else the store's entry.
+    let varied = key::varied(request, &spec.keying, context.cache.credentials());
+    let from_copy = |entry: &Entry, copy: &mut OwnCopy| {
+        let now = is_ordinary.then(|| engine.clock.now())?;
+        engine.count_if_fresh(entry, &spec.rules, now).then(|| copy.hit(entry.age(now)))
     };
+    let is_sample = match engine.store.front.serve(&mut lookup.key, &varied, from_copy) {
+        Seated::Served(answer) => return Found::Answer(answer),
+        seated => matches!(seated, Seated::Sample),
+    };
+    lookup.seen = engine.store.find(&mut lookup.key, &varied);
     if !is_ordinary && !may_share(context, request, lookup) {
         return Found::NotForIt;
     }
@@ -66,6 +55,7 @@ pub(super) fn find(context: &RouteContext<'_>, request: &Parts, lookup: &mut Loo
     let Some(entry) = &lookup.seen else { return Found::Nothing };
     let stored = entry.value::<CachedResponse>().filter(|stored| !redirect::loops(request, stored));
     let Some(stored) = stored else { return Found::Nothing };
+    // Read after the lookup, or an entry that is never fresh could seem so, if it was stored between.
     let now = engine.clock.now();
     let decision = engine.decide(entry, &spec.rules, &lookup.demand, now);
     if decision == Decision::Load {
@@ -77,11 +67,11 @@ pub(super) fn find(context: &RouteContext<'_>, request: &Parts, lookup: &mut Loo
         && request.method != Method::HEAD
     {
         stored.prepare();
-        engine.store.weigh_again(&lookup.key.finish(lookup.base), entry);
+        engine.store.weigh_again(entry);
     }
     if wants_whole && outcome == Outcome::Hit && decision == Decision::Serve {
         if is_sample {
-            engine.store.seat(lookup.key.finish(lookup.base), entry, OwnCopy::of(stored));
+            engine.store.seat(entry, OwnCopy::of(stored));
         }
         return Found::Answer(respond::hit(stored, entry.age(now)));
     }

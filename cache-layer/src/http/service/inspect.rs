@@ -26,7 +26,7 @@ pub(crate) struct ResponseSummary<'a> {
     /// The host, and the path and query, if anyone may ask for that URL and get this.
     pub(crate) public: Option<(&'a str, &'a str)>,
     /// Unless it is public, these may name a user.
-    pub(crate) tags: &'a [Box<str>],
+    pub(crate) tags: Vec<&'a str>,
 }
 
 #[cfg(feature = "admin")]
@@ -51,7 +51,7 @@ impl<'a> ResponseSummary<'a> {
             status: stored.status.as_u16(),
             bytes: stored.body.len(),
             public: url,
-            tags: &stored.tags,
+            tags: stored.tags(),
         })
     }
 }

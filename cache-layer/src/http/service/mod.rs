@@ -1,10 +1,9 @@
 //! The ways that a request takes through the layer: a hit, a miss, a bypass or a write.
 
 pub(crate) mod bypass;
-mod checked;
+mod detour;
 pub(crate) mod future;
 mod hit;
-mod in_context;
 pub(crate) mod inspect;
 pub(crate) mod layer;
 pub(crate) mod miss;

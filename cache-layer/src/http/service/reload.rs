@@ -9,6 +9,7 @@ use std::time::Duration;
 use arc_swap::ArcSwap;
 use parking_lot::Mutex;
 
+use crate::core::Entry;
 use crate::engine::Engine;
 use crate::modes::Modes;
 use crate::{Cache, Policies, Policy};
@@ -85,7 +86,8 @@ impl PoliciesHandle {
         }
         // Nothing else would free a pinned entry that no request can reach any more.
         if !unreachable.is_empty() {
-            engine.store.remove_pinned(|entry| unreachable.contains(&entry.route));
+            let is_lost = |it: &Arc<Entry>| it.life.is_pinned() && unreachable.contains(&it.route);
+            engine.store.iter().filter(is_lost).for_each(|entry| engine.store.remove(&entry));
         }
     }
 

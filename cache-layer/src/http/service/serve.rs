@@ -5,8 +5,8 @@ use http_body::Body;
 
 use super::future::{ResponseFuture, State};
 use super::hit::{self, Found};
-use super::{bypass, checked, in_context, miss, with_body};
-use crate::core::{Mode, Outcome};
+use super::{bypass, detour, miss, with_body};
+use crate::core::Outcome;
 use crate::http::load::origin::{Origin, share};
 use crate::http::modes::serve::{self as modes, LazyOrigin};
 use crate::http::request::context::RouteContext;
@@ -24,28 +24,10 @@ where
     B: Body + Default + Send + 'static,
 {
     let has_context = context.cache.engine().settings.task_locals.are_keyed();
-    match (has_context, context.policy.spec().checks_purges) {
-        (false, false) => serve_now(context, request, origin),
-        (false, true) => serve_checked(context, request, origin()),
-        (true, _) => in_context::serve(context, request, origin(), serve_checked),
+    if has_context || context.policy.spec().checks_purges {
+        return detour::serve(context, request, origin(), serve_again);
     }
-}
-
-/// Checks for purges first, if the policy says so.
-#[inline(never)]
-fn serve_checked<S: Origin<B>, B: Body + Default + Send + 'static>(
-    context: RouteContext<'_>,
-    request: Request<B>,
-    origin: S,
-) -> ResponseFuture<S::Failure> {
-    let spec = context.policy.spec();
-    let (head, body) = request.into_parts();
-    let is_read = head.method.is_safe() || spec.bodies.covers(&head.method);
-    let (mode, request) = (context.mode(&head), Request::from_parts(head, body));
-    if spec.checks_purges && is_read && mode == Mode::On {
-        return checked::serve(context, request, origin, serve_again);
-    }
-    serve_again(context, request, origin)
+    serve_now(context, request, origin)
 }
 
 #[inline]
