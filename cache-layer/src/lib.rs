@@ -105,6 +105,7 @@ mod policy;
 #[cfg(feature = "postgres")]
 mod postgres;
 mod purge;
+mod route;
 #[cfg(test)]
 mod simulation;
 mod stats;

@@ -14,8 +14,8 @@ pub use self::follower::FollowerStats;
 use crate::Cache;
 use crate::backend::Health;
 use crate::core::{Mode, Outcome};
-use crate::engine::Route;
 use crate::modes::{Modes, Verification};
+use crate::route::Route;
 
 /// The state of a cache, and what it has done since it was built.
 ///

@@ -8,8 +8,9 @@ use serde::Serialize;
 
 use crate::Cache;
 use crate::core::{Content, Entry, Key, Millis, Outcome};
-use crate::engine::{Engine, Route};
+use crate::engine::Engine;
 use crate::http::ResponseSummary;
+use crate::route::Route;
 
 const LISTED: usize = 20;
 

@@ -12,7 +12,7 @@ impl Fleet {
         let mut key = KeyBuf::default();
         key.field(&[]);
         key.display(format_args!("{LASTING}{name}"));
-        key.finish(usize::MAX)
+        key.finish()
     }
 
     /// The document, which is empty if it is missing, and where the log stood when it was written.

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use futures_util::future::BoxFuture;
 
 use super::notifier::Notifier;
+pub(crate) use crate::core::Position;
 use crate::core::{Key, Millis, Purge, digest};
 
 pub(crate) type Reply<'a, T> = BoxFuture<'a, Result<T, BackendError>>;
@@ -246,23 +247,6 @@ pub(crate) struct Record {
     #[cfg_attr(not(feature = "disk"), allow(dead_code))]
     pub(crate) age: Millis,
     pub(crate) bytes: Vec<u8>,
-}
-
-/// A point in the purge log. Epoch zero is a node that has never seen it.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
-pub(crate) struct Position {
-    pub(crate) epoch: u64,
-    pub(crate) number: u64,
-}
-
-impl Position {
-    /// Of a purge that the log has yet to number. No node has ever read this far.
-    pub(crate) const UNREACHABLE: Self = Self { epoch: u64::MAX, number: u64::MAX };
-
-    /// `other`, if it lies further on in the same log.
-    pub(crate) fn advanced_to(self, other: Self) -> Self {
-        if other.epoch == self.epoch && other.number > self.number { other } else { self }
-    }
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]

@@ -77,7 +77,10 @@ impl IntoFuture for Invalidate {
     fn into_future(self) -> Self::IntoFuture {
         let Self { cache, tags, kind, source } = self;
         tags.iter().for_each(|&tag| cache.engine().purge(Purge { tag, kind }, source));
-        Box::pin(async move { Reach::of(cache.engine().deliver(tags.len()).await) })
+        Box::pin(async move {
+            let Some(fleet) = &cache.engine().fleet else { return Reach::of(true) };
+            Reach::of(fleet.deliver(tags.len()).await)
+        })
     }
 }
 

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use futures_util::FutureExt;
 
-use crate::core::PurgeKind;
+use crate::core::{PurgeKind, Tag};
 use crate::policy::{Policy, expect_template};
 use crate::purge::Filter;
 use crate::{Cache, Reach};
@@ -128,7 +128,7 @@ impl KnownIds {
     /// False only if `id` surely does not exist. Ask before [`Cache::get_or_load`].
     pub fn may_exist(&self, id: impl Display) -> impl Future<Output = bool> + Send {
         let tag = self.filter.tag(&id.to_string());
-        async move { !self.cache.engine().is_unknown(&self.filter, tag).await }
+        async move { !self.cache.is_unknown(&self.filter, tag).await }
     }
 
     /// Waits until the filter has been filled.
@@ -163,5 +163,18 @@ impl Policy {
     pub fn only_known(self, known: &KnownIds, id: &str) -> Self {
         let id = expect_template(id);
         self.edit(|spec| spec.known.push((known.filter.clone(), id)))
+    }
+}
+
+impl Cache {
+    /// Whether an id surely does not exist. Another node may have just added it, so a refusal is
+    /// confirmed against the log.
+    pub(crate) async fn is_unknown(&self, filter: &Filter, id: Tag) -> bool {
+        let engine = self.engine();
+        filter.refuses(id)
+            && !engine.behind.has_caller()
+            && engine.catch_up().await
+            && engine.fleet.as_ref().is_none_or(|fleet| fleet.is_settled())
+            && filter.refuses(id)
     }
 }

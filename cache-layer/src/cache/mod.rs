@@ -11,10 +11,12 @@ mod notes;
 #[cfg_attr(not(feature = "admin"), allow(dead_code))]
 mod recent;
 mod seen;
+mod set;
 #[cfg_attr(not(feature = "admin"), allow(dead_code))]
 mod tag_use;
 #[cfg(feature = "macros")]
 mod twins;
+mod write;
 
 use std::fmt;
 use std::sync::{Arc, Weak};
@@ -29,9 +31,11 @@ use self::layers::Layers;
 pub use self::modes::ModeChange;
 pub(crate) use self::notes::Notes;
 pub(crate) use self::seen::Seen;
+pub(crate) use self::set::set;
 use self::tag_use::TagUse;
 #[cfg(feature = "macros")]
 pub(crate) use self::twins::Twin;
+pub(crate) use self::write::write;
 use crate::core::Families;
 use crate::engine::Engine;
 use crate::guard::{ActiveCall, StandIn};
@@ -62,6 +66,9 @@ struct Shared {
     responses: Responses,
     layers: Layers,
     seen: Arc<Seen>,
+    sets: Arc<set::Sets>,
+    /// A permit for each write that may run without its caller.
+    detached_writes: Arc<tokio::sync::Semaphore>,
     #[cfg(feature = "macros")]
     twins: twins::Twins,
     tag_use: Arc<TagUse>,
@@ -98,6 +105,8 @@ impl Cache {
             responses,
             layers: Layers::default(),
             seen: Arc::default(),
+            sets: Arc::default(),
+            detached_writes: tokio::sync::Semaphore::new(write::MAX_DETACHED).into(),
             #[cfg(feature = "macros")]
             twins: Default::default(),
             tag_use: Arc::default(),

@@ -10,8 +10,9 @@ use xxhash_rust::xxh3::xxh3_64;
 
 use super::recent::Recent;
 use crate::core::{Clock, Dependencies, Millis, Mode, Outcome, Tag};
-use crate::engine::{Load, NewEntry, Observer, PerRoute, Route};
+use crate::engine::{Load, NewEntry, Observer};
 use crate::modes::Modes;
+use crate::route::{PerRoute, Route};
 
 /// Each URL has a note under its host, and one for every host.
 const CAPACITY: usize = 2 * 4096;
@@ -86,9 +87,9 @@ impl Observer for Notes {
         }
     }
 
-    fn loaded(&self, load: &Load, _: &mut NewEntry, _: &Dependencies) {
+    fn loaded(&self, load: &Load, new: &mut NewEntry, _: &Dependencies) {
         let key = xxh3_64(load.key.bytes());
-        if !load.is_refresh() && !load.is_set && !self.modes.pauses(load) {
+        if !load.is_refresh() && !new.is_set() && !self.modes.pauses(load) {
             let loads = &mut *self.loads.of(&load.route).lock();
             *if self.keys.contains(key) { &mut loads.repeated } else { &mut loads.first } += 1;
         }

@@ -4,25 +4,10 @@ use std::collections::BTreeSet;
 use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, Weak};
 
-use super::{Entry, Families, Lifetimes, MAX_INHERITED_TAGS, Millis, SECOND, Tag};
+use super::{Entry, Families, Lifetimes, MAX_INHERITED_TAGS, Millis, Moment, SECOND, Tag};
 
 /// How long what was built without a value may be served stale while it is built again.
 const DEGRADED_WINDOW: Millis = 5 * SECOND;
-
-/// A time, and where this node's purge log and the fleet's stood then.
-#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) struct Moment {
-    pub(crate) purge_log: u64,
-    pub(crate) at: Millis,
-    /// Its epoch and its number.
-    pub(crate) fleet_log: (u64, u64),
-}
-
-impl Moment {
-    pub(crate) fn or_earlier(self, other: Option<Self>) -> Self {
-        self.min(other.unwrap_or(self))
-    }
-}
 
 #[derive(Clone, Default)]
 #[cfg_attr(not(all(feature = "sqlx", unix)), allow(dead_code))]

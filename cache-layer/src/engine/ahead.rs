@@ -7,10 +7,10 @@ use parking_lot::Mutex;
 use tokio::sync::Notify;
 
 use super::Engine;
-use super::context::Context;
 use super::load::Load;
 use super::loader::Loader;
 use crate::core::{Entry, Millis, duration};
+use crate::guard::Context;
 
 /// What a refresh weighs beyond its loader, with its place in the queue.
 pub(super) const REFRESH_WEIGHT: usize = size_of::<Refresh>() + 96;

@@ -14,10 +14,10 @@ use tokio::runtime::Handle;
 use tokio::time::{Instant, sleep_until, timeout};
 use tracing::Instrument;
 
-use super::cancel::on_cancel;
-use super::{Engine, Route};
-use crate::core::Failure;
+use super::Engine;
+use crate::core::{Failure, on_cancel};
 use crate::guard::{Admission, Call, CallResult, InterestGuard, Priority};
+use crate::route::Route;
 
 /// How many load timeouts an abandoned call runs on for, or how long if there is no load timeout.
 const OVERRUN: u32 = 5;

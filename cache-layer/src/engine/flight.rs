@@ -50,7 +50,7 @@ pub(crate) struct Partial {
 
 /// How a flight ended. Each variant says what its waiters do next.
 #[derive(Clone)]
-pub(super) enum End {
+pub(crate) enum End {
     /// They take the entry.
     Entry(LoadedEntry),
     /// Each asks for its own variant.
@@ -109,7 +109,7 @@ pub(super) struct Flights(Mutex<HashMap<Key, Arc<Flight>>>);
 
 /// The flight for the key, and if the caller began it, the duty to end it.
 pub(super) fn join(engine: &Arc<Engine>, load: &Load) -> (Arc<Flight>, Option<FlightGuard>) {
-    let ticket = load.demand.behind.and_then(|_| engine.ticket());
+    let ticket = load.demand.behind.and_then(|_| engine.behind.ticket());
     let begin = || Arc::new(Flight { ticket, batch: load.batch.clone(), ..Flight::default() });
     let flight = if load.alone {
         begin()
@@ -123,14 +123,14 @@ pub(super) fn join(engine: &Arc<Engine>, load: &Load) -> (Arc<Flight>, Option<Fl
 }
 
 /// Begins a flight that later callers join in place of any that is running.
-pub(super) fn supersede(engine: &Arc<Engine>, key: &Key) -> FlightGuard {
+pub(crate) fn supersede(engine: &Arc<Engine>, key: &Key) -> FlightGuard {
     let flight = Arc::<Flight>::default();
     let _superseded = engine.flights.0.lock().insert(key.clone(), flight.clone());
     FlightGuard::new(engine, key, flight)
 }
 
 /// Ends the flight whatever becomes of its task, so that no waiter hangs.
-pub(super) struct FlightGuard {
+pub(crate) struct FlightGuard {
     pub(super) engine: Arc<Engine>,
     key: Key,
     pub(super) flight: Arc<Flight>,
@@ -144,7 +144,7 @@ impl FlightGuard {
         Self { engine: engine.clone(), key: key.clone(), flight, refreshed: None, end: None }
     }
 
-    pub(super) fn finish(mut self, end: End) {
+    pub(crate) fn finish(mut self, end: End) {
         self.end = Some(end);
     }
 }

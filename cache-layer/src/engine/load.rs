@@ -1,49 +1,15 @@
 //! What is asked of the engine: a key, and the rules to load it by.
 
-use std::num::{NonZeroI64, NonZeroUsize};
 use std::sync::Arc;
 
-use super::Settings;
-use super::route::Route;
+use super::{Engine, Settings};
 use crate::core::freshness::Demand;
-use crate::core::{Content, Entry, Key, Millis, Mode, Outcome};
+use crate::core::{Content, Dependencies, Entry, Key, Millis, Outcome, Rules};
 use crate::guard::{ActiveCall, Call, Interest, Priority, Wanted};
+use crate::route::Route;
 
-/// The part of a policy that the engine acts on.
-#[derive(Clone, Copy, Debug, Default)]
-pub(crate) struct Rules {
-    pub(crate) single_flight: bool,
-    pub(crate) early_refresh: bool,
-    pub(crate) jitter: bool,
-    pub(crate) bubbling: bool,
-    pub(crate) soft_tracking: bool,
-    /// Its values cannot leave the process, so it takes no lease.
-    pub(crate) is_local: bool,
-    pub(crate) soft_timeout: Option<u32>,
-    /// How many load timeouts a load may take.
-    pub(crate) patience: u8,
-    /// Which of its route's breakers it has.
-    pub(crate) source: u64,
-    /// Zero until its table is reloaded, and greater after each reload.
-    pub(crate) revision: u32,
-    pub(crate) mode: Mode,
-    /// The share of hits to verify, in place of the cache's.
-    pub(crate) verify: Option<f32>,
-    /// One of those two is not as by default.
-    pub(crate) engages_modes: bool,
-    pub(crate) ahead: Option<Ahead>,
-    pub(crate) limit: Option<NonZeroUsize>,
-    /// These three are `None` where the cache's own settings apply.
-    pub(crate) breaker: Option<bool>,
-    pub(crate) breaker_window: Option<u16>,
-    pub(crate) breaker_cooldown: Option<NonZeroI64>,
-}
-
-#[derive(Clone, Copy, Debug)]
-pub(crate) enum Ahead {
-    By(Millis),
-    Adaptive,
-}
+/// Nodes differ by a round trip in when they take an entry to expire.
+const EXPIRY_SLACK: Millis = 100;
 
 /// A wish to load one key.
 #[derive(Clone)]
@@ -62,8 +28,6 @@ pub(crate) struct Load {
     pub(crate) client: u64,
     /// What it shares with the other keys of one call to the origin.
     pub(crate) batch: Option<Arc<Interest>>,
-    /// The value was handed in, not read from the origin.
-    pub(crate) is_set: bool,
     pub(super) priority: Priority,
     pub(super) parent: Option<Arc<ActiveCall>>,
 }
@@ -80,7 +44,6 @@ impl Load {
             exempt_from: None,
             client: 0,
             batch: None,
-            is_set: false,
             priority: Priority::Miss,
             parent: None,
         }
@@ -92,6 +55,25 @@ impl Load {
 
     pub(super) fn seen_id(&self) -> u64 {
         self.seen.as_ref().map_or(0, |entry| entry.id)
+    }
+
+    /// Tells the code inside the load what it needs to know before it reads a value.
+    pub(crate) fn prepare(&self, engine: &Engine, dependencies: &mut Dependencies) {
+        dependencies.families = Some(engine.purge_log.families.clone());
+        dependencies.is_opted_out |= !self.rules.bubbling;
+        if engine.limit.running.is_kept() {
+            dependencies.began = Some(engine.moment());
+            dependencies.lags = self.rules.soft_tracking;
+            dependencies.route = Some(self.route.name.clone());
+            dependencies.replaces = self.seen.as_ref().map(Arc::downgrade).unwrap_or_default();
+        }
+        if let Some(old) = self.seen.as_ref().filter(|_| self.rules.bubbling && self.is_refresh())
+            && !(old.is_due() || old.life.is_pinned())
+        {
+            let now = engine.clock.now();
+            let moment = Some(now + old.left(now).max(0) + EXPIRY_SLACK);
+            dependencies.must_outlast = dependencies.must_outlast.max(moment);
+        }
     }
 
     /// What the guard is to know of a call for `keys`, the first of which is this load's.

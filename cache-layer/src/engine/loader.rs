@@ -5,6 +5,7 @@ use std::sync::Arc;
 use futures_util::future::BoxFuture;
 use tokio::time::Instant;
 
+use super::Engine;
 use super::flight::{Flight, Variant};
 use crate::backend::Decode;
 use crate::core::{Budget, Entry, Failure, Lifetimes, Millis, Outcome, Tag, Value};
@@ -47,6 +48,15 @@ pub(crate) struct LoadContext {
     pub(crate) since: u64,
 }
 
+impl LoadContext {
+    /// For a load that replaces nothing, and has no flight.
+    pub(crate) fn alone(engine: &Engine) -> Self {
+        let (previous, has_fallback, displaces, deadline, flight) = Default::default();
+        let (budget, since) = (engine.store.bodies.clone(), engine.purge_log.head());
+        Self { previous, has_fallback, displaces, deadline, budget, flight, since }
+    }
+}
+
 /// What came of a call to the origin.
 #[derive(Debug)]
 pub(crate) enum LoadResult<E = NewEntry> {
@@ -76,4 +86,11 @@ pub(crate) struct NewEntry {
     pub(crate) life: Lifetimes,
     pub(crate) tags: Vec<Tag>,
     pub(crate) variant: Option<Variant>,
+}
+
+impl NewEntry {
+    /// Whether its value was handed in, not read from the origin.
+    pub(crate) fn is_set(&self) -> bool {
+        self.tags.contains(&Tag::SET)
+    }
 }

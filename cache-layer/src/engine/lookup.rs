@@ -3,11 +3,10 @@
 use std::sync::Arc;
 
 use super::Engine;
-use super::bubble::Dependent;
-use super::load::{Load, Rules};
+use super::load::Load;
 use crate::core::freshness::{Decision, Demand, decide, may_fall_back};
-use crate::core::{Content, Entry, Millis, Outcome};
-use crate::guard::{ActiveCall, Work};
+use crate::core::{Content, Entry, Millis, Outcome, Rules};
+use crate::guard::ActiveCall;
 
 impl Engine {
     #[inline(always)]
@@ -75,29 +74,6 @@ impl Engine {
         if let Some(route) = self.routes.by_id(entry.route) {
             route.count(outcome);
         }
-    }
-
-    /// The load that a value under these rules is being read for, if it is to inherit from the value.
-    #[inline]
-    pub(crate) fn dependent(&self, rules: &Rules) -> Option<Dependent> {
-        let Some(load) = ActiveCall::current_load() else {
-            return self
-                .limit
-                .running
-                .request()
-                .filter(|_| rules.bubbling)
-                .map(|it| self.for_request(it));
-        };
-        let takes = rules.bubbling && load.is_in(&self.limit) && !load.dependencies().is_opted_out;
-        takes.then_some(Dependent::Load(load))
-    }
-
-    /// Notes the moment at once, since the value may be loaded before it is inherited from.
-    #[inline(never)]
-    fn for_request(&self, request: Arc<Work>) -> Dependent {
-        let since = self.moment();
-        request.earlier.lock().add(since, []);
-        Dependent::Request(request, since)
     }
 
     /// Takes the entry that stands in for a load that failed. The caller may accept one that is up to

@@ -5,10 +5,7 @@
 //! from the backend, makes its `call` to the origin, and commits the result.
 
 mod ahead;
-mod bubble;
 mod call;
-mod cancel;
-mod context;
 mod flight;
 mod leader;
 mod load;
@@ -16,35 +13,27 @@ mod loader;
 mod lookup;
 mod observer;
 mod purge;
-mod route;
-mod set;
+mod refresh;
 mod sweep;
 mod tasks;
-mod unawaited;
 mod waiter;
-mod write;
 
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-pub(crate) use self::context::TaskLocals;
-pub(crate) use self::flight::{LoadedEntry, Partial, Variant};
-pub(crate) use self::load::{Ahead, Load, Rules};
+pub(crate) use self::flight::{End, FlightGuard, LoadedEntry, Partial, Variant, supersede};
+pub(crate) use self::leader::{Snapshot, commit, find};
+pub(crate) use self::load::Load;
 pub(crate) use self::loader::{LoadContext, LoadResult, Loader, Marker, NewEntry};
 pub(crate) use self::observer::Observer;
-use self::observer::Observers;
-use self::route::Routes;
-pub(crate) use self::route::{OutcomeGuard, PerRoute, Route};
-pub(crate) use self::set::set;
-pub(crate) use self::unawaited::DirectLoad;
 pub(crate) use self::waiter::{Caller, Event, Waiter};
-pub(crate) use self::write::write;
 use crate::backend::{Backend, BackendConfig, Fleet};
-use crate::core::{Clock, Millis};
-use crate::guard::{BreakerConfig, Limit, LimitConfig, Queue, Spawners};
-use crate::purge::PurgeLog;
+use crate::core::{Chain, Clock, Millis, Rules};
+use crate::guard::{BreakerConfig, Limit, LimitConfig, Queue, Spawners, TaskLocals};
+use crate::purge::{BEHIND, Behind, PurgeLog};
+use crate::route::{Route, Routes};
 use crate::store::Memory;
 
 #[derive(Clone, Debug)]
@@ -88,15 +77,13 @@ pub(crate) struct Engine {
     pub(crate) fleet: Option<Arc<Fleet>>,
     pub(crate) limit: Arc<Limit>,
     pub(crate) routes: Routes,
-    pub(crate) observers: Observers,
+    pub(crate) observers: Chain<Arc<dyn Observer>>,
     pub(crate) tasks: tasks::Tasks,
-    pub(crate) writes: write::Writes,
+    /// The callers who could not check for purges.
+    pub(crate) behind: Behind,
     pub(crate) spawners: Spawners,
     flights: flight::Flights,
-    sets: set::Sets,
     refresh_queue: ahead::RefreshQueue,
-    /// The callers who could not check for purges.
-    behind: purge::Behind,
     ids: AtomicU64,
 }
 
@@ -113,7 +100,7 @@ impl Engine {
             limit.set_share(0);
         }
         settings.task_locals.add_outside(limit.clone());
-        settings.task_locals.add(&purge::BEHIND);
+        settings.task_locals.add(&BEHIND);
         let fleet = backend.map(|(remote, terms)| {
             Arc::new(Fleet::new(remote, terms, clock, purge_log.clone(), mix(settings.seed)))
         });
@@ -124,14 +111,12 @@ impl Engine {
             purge_log,
             limit,
             routes: Routes::default(),
-            observers: Observers::default(),
+            observers: Chain::default(),
             tasks: tasks::Tasks::default(),
-            writes: write::Writes::default(),
             spawners: Spawners::default(),
             flights: flight::Flights::default(),
-            sets: set::Sets::default(),
             refresh_queue: ahead::RefreshQueue::default(),
-            behind: purge::Behind::default(),
+            behind: Behind::default(),
             ids: mix(!settings.seed).into(),
             settings,
         });

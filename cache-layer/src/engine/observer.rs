@@ -1,10 +1,10 @@
 //! The one seam through which a feature learns what the engine does. A hit calls no observer.
 
-use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
-use super::{Load, NewEntry, Route};
+use super::{Load, NewEntry};
 use crate::core::{Dependencies, Entry, Purge, PurgeSource};
+use crate::route::Route;
 
 /// The engine keeps its observers, so one must not keep the engine.
 pub(crate) trait Observer: Send + Sync {
@@ -34,29 +34,4 @@ pub(crate) trait Observer: Send + Sync {
 
     /// The cache has been shut down or dropped.
     fn stopped(&self) {}
-}
-
-pub(crate) type Observers = Chain<Arc<dyn Observer>>;
-
-/// A list that only grows, so that reading it takes no lock.
-pub(crate) struct Chain<T>(OnceLock<Box<(T, Self)>>);
-
-impl<T> Default for Chain<T> {
-    fn default() -> Self {
-        Self(OnceLock::new())
-    }
-}
-
-impl<T> Chain<T> {
-    pub(crate) fn push(&self, item: T) {
-        let (mut end, mut link) = (self, Some(Box::new((item, Self::default()))));
-        while let Some(new) = link.take() {
-            link = end.0.set(new).err();
-            end = end.0.get().map_or(end, |taken| &taken.1);
-        }
-    }
-
-    pub(crate) fn iter(&self) -> impl Iterator<Item = &T> {
-        std::iter::successors(self.0.get(), |link| link.1.0.get()).map(|link| &link.0)
-    }
 }

@@ -1,28 +1,11 @@
 //! Purging, at once on this node and through the log on the others, and reading the others' purges.
-//!
-//! A node that cannot read them does not know which entries are old. A caller who must not see a write
-//! undone is then *behind*: it takes no entry, and shares only a flight that another such caller began
-//! after it came. The entries stay for everyone else.
 
-use std::num::NonZeroU64;
 use std::sync::Arc;
-use std::sync::atomic::Ordering::{Relaxed, SeqCst};
-use std::sync::atomic::{AtomicU64, AtomicUsize};
 
 use super::Engine;
-use crate::backend::{Fleet, Health, Position};
-use crate::core::{Moment, Purge, PurgeSource, Tag};
-use crate::purge::{Filter, FollowerState, Owner};
-
-tokio::task_local! {
-    pub(super) static BEHIND: ();
-}
-
-#[derive(Default)]
-pub(super) struct Behind {
-    callers: AtomicUsize,
-    tickets: AtomicU64,
-}
+use crate::backend::{Fleet, Health};
+use crate::core::{Moment, Position, Purge, PurgeSource};
+use crate::purge::{FollowerState, Owner};
 
 impl Owner for Engine {
     fn sweep_soon(self: Arc<Self>) {
@@ -59,32 +42,9 @@ impl Engine {
         }
     }
 
-    /// Whether the backend, if any, now has the purges that were just made.
-    pub(crate) async fn deliver(&self, purges: usize) -> bool {
-        match &self.fleet {
-            Some(fleet) => fleet.deliver(purges).await,
-            None => true,
-        }
-    }
-
-    /// Whether an id surely does not exist. Another node may have just added it, so a refusal is
-    /// confirmed against the log.
-    pub(crate) async fn is_unknown(&self, filter: &Filter, id: Tag) -> bool {
-        filter.refuses(id)
-            && !self.is_behind()
-            && self.catch_up().await
-            && self.fleet.as_ref().is_none_or(|fleet| fleet.is_settled())
-            && filter.refuses(id)
-    }
-
     pub(crate) fn moment(&self) -> Moment {
-        let Position { epoch, number } =
-            self.fleet.as_ref().map(|it| it.position()).unwrap_or_default();
-        Moment {
-            purge_log: self.purge_log.head(),
-            at: self.clock.now(),
-            fleet_log: (epoch, number),
-        }
+        let fleet_log = self.fleet.as_ref().map(|it| it.position()).unwrap_or_default();
+        Moment { purge_log: self.purge_log.head(), at: self.clock.now(), fleet_log }
     }
 
     /// The fleet, if it has other nodes.
@@ -111,24 +71,5 @@ impl Engine {
             Some(reached) => position.number <= reached,
             None => self.shared_fleet().is_none_or(|fleet| fleet.has_read(position)),
         }
-    }
-
-    /// Runs `work`, and the loads that it starts, as a caller who is behind.
-    pub(crate) async fn while_behind<T>(&self, work: impl Future<Output = T>) -> T {
-        self.behind.callers.fetch_add(1, Relaxed);
-        let _counted = scopeguard::guard((), |()| _ = self.behind.callers.fetch_sub(1, Relaxed));
-        BEHIND.scope((), work).await
-    }
-
-    /// Whether the caller may have missed a purge. While nobody has, a hit reads no task-local.
-    #[inline]
-    pub(crate) fn is_behind(&self) -> bool {
-        self.behind.callers.load(Relaxed) > 0 && BEHIND.try_with(|()| ()).is_ok()
-    }
-
-    /// Puts callers who are behind, and the flights that they begin, in order.
-    #[cold]
-    pub(crate) fn ticket(&self) -> Option<NonZeroU64> {
-        NonZeroU64::new(self.behind.tickets.fetch_add(1, SeqCst) + 1)
     }
 }

@@ -15,7 +15,7 @@ use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
 use super::Engine;
-use super::observer::Chain;
+use crate::core::Chain;
 
 /// How long `shutdown` waits for loads that have no timeout of their own.
 const SHUTDOWN_DEADLINE: Duration = Duration::from_secs(10);
@@ -42,7 +42,7 @@ pub(crate) struct Tasks {
     /// Ends the services.
     closed: CancellationToken,
     /// Loads and writes, which a shutdown waits for.
-    pub(super) work: TaskTracker,
+    pub(crate) work: TaskTracker,
     pub(super) refresher: Job,
     sweeper: Job,
     fleet: Job,

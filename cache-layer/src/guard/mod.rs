@@ -13,6 +13,7 @@ mod round;
 #[cfg_attr(not(all(feature = "sqlx", unix)), allow(dead_code))]
 mod running;
 mod spawned;
+mod task_locals;
 
 #[cfg(feature = "metrics")]
 pub(crate) use self::adaptive::Reason;
@@ -29,3 +30,4 @@ pub(crate) use self::round::CallResult;
 #[cfg(all(feature = "sqlx", unix))]
 pub(crate) use self::running::{Running, RunningLoad};
 pub(crate) use self::spawned::{Spawners, StandIn};
+pub(crate) use self::task_locals::{Context, TaskLocals};

@@ -10,7 +10,8 @@ use std::time::Duration;
 use parking_lot::Mutex;
 
 use self::facade::{v0_24, v0_25};
-use crate::engine::{Observer, PerRoute, Route};
+use crate::engine::Observer;
+use crate::route::{PerRoute, Route};
 use crate::{Cache, CacheBuilder};
 
 const EVERY: Duration = Duration::from_secs(1);

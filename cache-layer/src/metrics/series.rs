@@ -6,9 +6,10 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use crate::backend::Health;
 use crate::core::{Mode, Outcome};
-use crate::engine::{Engine, Route};
+use crate::engine::Engine;
 use crate::guard::Reason;
 use crate::modes::{MismatchCause, Modes};
+use crate::route::Route;
 
 /// A metric's name and description.
 type Metric = (&'static str, &'static str);

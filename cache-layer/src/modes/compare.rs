@@ -175,10 +175,10 @@ impl Check {
     /// may still be missing.
     async fn let_purges_arrive(&mut self) -> bool {
         let (engine, every_hit) = (&self.engine, self.modes.settings.every_hit);
-        let (latest, answered) = (engine.writes.latest(), engine.clock.now());
+        let (latest, answered) = (self.modes.writes.latest(), engine.clock.now());
         sleep(GRACE + duration(engine.settings.replica_lag)).await;
         // A hit that waits for its comparison may itself be a part of the write.
-        let is_writing = || !every_hit && engine.writes.are_running_up_to(latest);
+        let is_writing = || !every_hit && self.modes.writes.are_running_up_to(latest);
         let is_behind = |it: &Arc<FollowerState>| it.purged_until.load(Relaxed) < answered;
         let writes = async {
             while is_writing() || engine.purge_log.followers().iter().any(is_behind) {

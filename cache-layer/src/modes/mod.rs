@@ -9,6 +9,7 @@
 mod check;
 mod compare;
 mod diagnose;
+mod direct;
 mod fingerprint;
 mod mismatch;
 mod passing;
@@ -17,8 +18,10 @@ mod shadow;
 mod state;
 mod switches;
 mod verdict;
+mod writes;
 
 pub(crate) use self::check::{Asking, Check, Replay};
+pub(crate) use self::direct::DirectLoad;
 pub(crate) use self::fingerprint::{Field, Fingerprint, Trace, is_word, masked};
 pub use self::mismatch::{Mismatch, MismatchCause};
 pub(crate) use self::readers::Reader;

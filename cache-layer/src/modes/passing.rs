@@ -8,7 +8,8 @@ use tokio::time::Instant;
 use super::readers::Reader;
 use super::state::Modes;
 use crate::core::{Mode, Purge, PurgeSource, Tag};
-use crate::engine::{Engine, Route};
+use crate::engine::Engine;
+use crate::route::Route;
 
 impl Modes {
     /// Runs such a read, and counts it as a load even if its caller leaves. `succeeded` gives `None`

@@ -8,8 +8,9 @@ use parking_lot::Mutex;
 use quick_cache::sync::Cache;
 
 use crate::core::{Key, Millis, Mode, SECOND, Tag};
-use crate::engine::{Engine, Route};
+use crate::engine::Engine;
 use crate::guard::ActiveCall;
+use crate::route::Route;
 
 /// The values whose readers are remembered.
 const REMEMBERED: usize = 16_384;

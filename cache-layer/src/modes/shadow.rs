@@ -10,10 +10,11 @@ use xxhash_rust::xxh3::xxh3_64;
 
 use super::check::Check;
 use super::compare::Pair;
+use super::direct::DirectLoad;
 use super::fingerprint::Trace;
 use crate::core::freshness::Decision;
 use crate::core::{Entry, Key, Lifetimes, Tag, VaryNames};
-use crate::engine::{DirectLoad, Engine, Load, NewEntry};
+use crate::engine::{Engine, Load, NewEntry};
 
 /// How an answer would have been stored.
 pub(crate) struct Storable {
@@ -119,12 +120,12 @@ impl Check {
                 entry.life.keep_within(life);
                 revision == 0 || tags.iter().all(|tag| entry.tags.contains(tag))
             };
-            if let Some(entry) = engine.find(load, decode, conform).await {
+            if let Some(entry) = crate::engine::find(engine, load, decode, conform).await {
                 return (Some(entry), false);
             }
         }
         let new_entry = NewEntry { value: Box::new(trace.without_names()), life, tags, variant };
-        engine.commit_directly(load, new_entry, done).await;
+        done.commit(engine, load, new_entry).await;
         self.replay.note_as_loader();
         (seen, true)
     }

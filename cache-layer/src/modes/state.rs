@@ -16,8 +16,9 @@ use super::mismatch::{Finding, Mismatch};
 use super::readers::{Reader, Readers};
 use super::switches::Switches;
 use super::verdict::Verification;
-use crate::core::{Content, Dependencies, Entry, Key, Millis, Mode, SECOND, Tag};
-use crate::engine::{Engine, Load, NewEntry, Observer, PerRoute, Route, Rules};
+use crate::core::{Content, Dependencies, Entry, Key, Millis, Mode, Rules, SECOND, Tag};
+use crate::engine::{Engine, Load, NewEntry, Observer};
+use crate::route::{PerRoute, Route};
 
 /// The checks that may call the origin at once.
 const MAX_LOADS: usize = 8;
@@ -53,6 +54,7 @@ pub(crate) struct Modes {
     /// The request that last loaded each key, in a form that only its way in knows.
     pub(crate) callers: LazyLock<Cache<Key, Arc<dyn Any + Send + Sync>>>,
     pub(super) readers: Readers,
+    pub(crate) writes: super::writes::Writes,
     /// The cause is looked for once for each entry.
     pub(super) findings: LazyLock<Cache<u64, Arc<OnceCell<Finding>>>>,
     /// Shadow mode takes the answers for one key in turn, as a flight would.
@@ -102,6 +104,7 @@ impl Modes {
             mismatches: Mutex::default(),
             callers: LazyLock::new(|| Cache::new(REMEMBERED)),
             readers: Readers::default(),
+            writes: Default::default(),
             findings: LazyLock::new(|| Cache::new(REMEMBERED)),
             turns: std::array::from_fn(|_| Default::default()),
             loads: Semaphore::new(loads).into(),
@@ -209,7 +212,7 @@ impl Observer for Modes {
         }
         let state = self.routes.of(&load.route);
         *state.configured.lock() = load.rules.mode;
-        if !load.is_set {
+        if !new_entry.is_set() {
             state.was_on.store(true, Relaxed);
             state.retired.store(0, Relaxed);
         }

@@ -30,8 +30,7 @@ pub use self::file::{Policies, PoliciesError};
 pub(crate) use self::keying::{Audience, Keying};
 use self::settings::Value;
 pub(crate) use self::template::{Hole, Template, names_all};
-use crate::core::{FOREVER, Lifetimes, Millis, Mode, SECOND, millis};
-use crate::engine::{Ahead, Rules};
+use crate::core::{Ahead, FOREVER, Lifetimes, Millis, Mode, Rules, SECOND, millis};
 use crate::purge::Filter;
 
 const NEGATIVE_TTL: Millis = 5 * SECOND;

@@ -8,6 +8,7 @@
 //! The log is bounded, so before it forgets a purge every entry is checked against it: a sweep, which
 //! runs in the background.
 
+mod behind;
 mod counts;
 mod doubt;
 mod filter;
@@ -20,6 +21,7 @@ use std::sync::{Arc, OnceLock, Weak};
 
 use parking_lot::RwLock;
 
+pub(crate) use self::behind::{BEHIND, Behind};
 pub(crate) use self::filter::Filter;
 pub(crate) use self::follower::FollowerState;
 #[cfg(feature = "postgres")]

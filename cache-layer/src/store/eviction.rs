@@ -48,6 +48,8 @@ struct Class {
 #[derive(Default)]
 pub(super) struct Evictor {
     classes: [[Class; 9]; 16],
+    /// The hits of an entry in a lap, over all classes.
+    mean: f32,
     /// An entry that is worth no more than this is evicted.
     bar: f32,
     laps: u32,
@@ -88,7 +90,7 @@ impl Evictor {
 
         // A class of which little is known gets the benefit of the doubt, or it would never be tried.
         let (count, class) = (f32::from(usage.count.min(MAX_HITS)), *self.class(*usage));
-        let expected = (class.hits + count / 2.0) / (class.laps + 1.0) + count * TIE_BREAK;
+        let expected = (class.hits + count * self.mean) / (class.laps + 1.0) + count * TIE_BREAK;
         let stays = expected * cost > self.bar;
         self.bar = LOWEST_BAR.max(self.bar * if stays { STEP } else { STEP.powi(-PASSES) });
         stays
@@ -103,9 +105,12 @@ impl Evictor {
     /// The hand begins a lap of this many entries.
     pub(super) fn begin_lap(&mut self, entries: usize) {
         self.laps = self.laps.wrapping_add(1);
+        let mut all = Class::default();
         for class in self.classes.as_flattened_mut() {
             *class = Class { hits: class.hits * KEPT, laps: class.laps * KEPT };
+            all = Class { hits: all.hits + class.hits, laps: all.laps + class.laps };
         }
+        self.mean = all.hits / (all.laps + 1.0);
         if !(entries * GHOSTS / 2..entries * GHOSTS * 2).contains(&self.ghosts.len()) {
             self.ghosts = vec![0; entries * GHOSTS];
         } else if self.is_halving() {

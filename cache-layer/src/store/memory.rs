@@ -90,11 +90,12 @@ impl Memory {
         let hash = self.index.hash(key.base_bytes());
         let (mut shard, mut usage) = (self.index.shard(hash).write(), None);
         while let Some(old) = take(&mut shard, hash, |old| displaces(key, &old.key)) {
+            // First, since the front has hits that the entry has yet to be told of.
+            self.write_off(books, &old, &mut gone);
             if old.entry.key == *key {
                 entry.succeed(&old.entry);
                 usage = old.usage;
             }
-            self.write_off(books, old, &mut gone);
         }
         if weight > self.largest {
             if !std::mem::replace(&mut books.has_warned_of_size, true) {
@@ -109,7 +110,7 @@ impl Memory {
             && let Some(old) = take(&mut shard, hash, |it| Arc::ptr_eq(it, &coldest))
         {
             books.has_removed = true;
-            self.write_off(books, old, &mut gone);
+            self.write_off(books, &old, &mut gone);
         }
         let is_pinned = entry.life.is_pinned() && self.pin(books, weight);
         let usage = (!is_pinned).then(|| usage.unwrap_or_else(|| books.evictor.arrive(hash)));
@@ -144,16 +145,16 @@ impl Memory {
         if let Some(old) = old {
             books.has_removed = true;
             old.usage.inspect(|usage| books.evictor.leave(hash, *usage));
-            self.write_off(books, old, &mut gone);
+            self.write_off(books, &old, &mut gone);
         }
     }
 
-    fn write_off(&self, books: &mut Books, slot: Slot, gone: &mut Gone) {
+    fn write_off(&self, books: &mut Books, slot: &Slot, gone: &mut Gone) {
         books.entries -= 1;
         books.weight -= u64::from(slot.weight);
         books.pinned -= u64::from(slot.weight) * u64::from(slot.usage.is_none());
         self.front.remove(&slot.entry);
-        gone.push(slot.entry);
+        gone.push(slot.entry.clone());
     }
 
     /// Whether there is room for this much more that is pinned. If so, it is counted.
@@ -193,7 +194,7 @@ impl Memory {
                     if entry.is_purged() || !books.evictor.spares(usage, hits, cost) {
                         books.evictor.leave(self.index.hash(entry.key.base_bytes()), *usage);
                         books.evictions += 1;
-                        self.write_off(books, place.remove().0, gone);
+                        self.write_off(books, &place.remove().0, gone);
                     }
                 }
                 bucket += 1;

@@ -7,12 +7,14 @@ use scopeguard::ScopeGuard;
 
 use super::batch::Batch;
 use super::codec::Shareable;
+use super::dependent::Dependent;
 use super::loader::{Loaded, Source};
 use super::lookup::ValueLookup;
 use super::modes::{self, Passing};
 use super::{LoadError, terms};
 use crate::core::{Entry, Failure, Outcome, Tag};
-use crate::engine::{Caller, Event, Load, LoadedEntry, Loader, OutcomeGuard, Waiter};
+use crate::engine::{Caller, Event, Load, LoadedEntry, Loader, Waiter};
+use crate::route::OutcomeGuard;
 use crate::{Cache, Policy};
 
 /// One id that has no value yet.
@@ -36,7 +38,7 @@ impl Cache {
         let (engine, policy) = (self.engine(), &source.format.policy);
         // A read that fails, or is dropped as by its caller's own timeout, tells the load around it.
         let own_tags = Vec::from_iter(lookups.iter().filter_map(|(_, lookup)| lookup.own_tag()));
-        let unread = engine.dependent(&policy.spec().rules).map(|dependent| {
+        let unread = Dependent::of(engine, &policy.spec().rules).map(|dependent| {
             scopeguard::guard(dependent, move |it| {
                 it.go_without(terms::tag_names(policy.spec()).chain(tags()), &own_tags);
             })

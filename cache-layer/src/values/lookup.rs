@@ -4,6 +4,7 @@ use std::any::type_name;
 use std::sync::Arc;
 
 use super::codec::{self, Format, Shareable, Typed};
+use super::dependent::Dependent;
 use super::loader::Source;
 use super::modes::Passing;
 use super::{LoadError, terms};
@@ -61,7 +62,10 @@ impl Cache {
         hit: impl FnOnce(T) -> Fut::Output,
         otherwise: impl FnOnce(ValueLookup<T>) -> Fut,
     ) -> Fut::Output {
-        if policy.spec().checks_purges || self.engine().is_behind() || self.stand_in().is_some() {
+        if policy.spec().checks_purges
+            || self.engine().behind.has_caller()
+            || self.stand_in().is_some()
+        {
             let read = move |is_behind| otherwise(self.look_up(write_key, policy, is_behind));
             return Box::pin(self.prepared(policy, read)).await;
         }
@@ -82,7 +86,7 @@ impl Cache {
         let read = async {
             let engine = self.engine();
             let checks = policy.spec().checks_purges && self.mode_for(policy) == Mode::On;
-            read((checks && !engine.check_purges().await) || engine.is_behind()).await
+            read((checks && !engine.check_purges().await) || engine.behind.has_caller()).await
         };
         match self.stand_in() {
             Some(stand_in) => stand_in.run(read).await,
@@ -122,14 +126,14 @@ impl Cache {
         if is_engaged && let Some(passing) = self.passing(key, policy) {
             return ValueLookup::Pass(passing);
         }
-        let (seen, dependent) = (engine.store.get(&*key), engine.dependent(rules));
+        let (seen, dependent) = (engine.store.get(&*key), Dependent::of(engine, rules));
         let now = engine.clock.now();
         // While its loads fail, asking for a newer value would only add to them.
         let asks = |_: &_| !seen.as_ref().is_some_and(|entry| entry.is_backing_off(now));
         let mut demand =
             dependent.as_ref().filter(asks).map_or(Demand::default(), |it| it.demand(now));
         if is_behind {
-            demand.behind = engine.ticket();
+            demand.behind = engine.behind.ticket();
         }
         if let Some(entry) = &seen
             && let Some(typed) = entry.value::<Typed<T>>()
@@ -187,7 +191,7 @@ impl Cache {
         // No load will bring a newer value, so the one at hand will do.
         load.demand.fresh_for = None;
         let conform = |entry: &mut Entry| format.conform(entry, &load.key);
-        let entry = self.engine().find(&load, format.decode, conform).await;
+        let entry = crate::engine::find(self.engine(), &load, format.decode, conform).await;
         let value = entry.as_deref().and_then(|entry| self.take(&load, entry));
         match value {
             Some(_) => load.route.count(Outcome::Backend),
@@ -198,7 +202,8 @@ impl Cache {
                 let mut tags = self.families().entry_tags(terms::tag_names(spec));
                 tags.push(Tag::of_value(load.key.bytes()));
                 let now = self.engine().clock.now();
-                self.engine().dependent(rules).inspect(|it| it.inherit_parts(&tags, life, now));
+                Dependent::of(self.engine(), rules)
+                    .inspect(|it| it.inherit_parts(&tags, life, now));
             }
         }
         value
@@ -216,7 +221,7 @@ impl Cache {
         let load = self.load_of(&buffer, policy, self.engine().store.get(&buffer));
         self.warn_of_another_type::<T>(&load);
         let new_entry = format.new_entry(value, tag, None);
-        Reach::of(crate::engine::set(self.engine(), *load, Purge::hard(tag), new_entry).await)
+        Reach::of(crate::cache::set(self, *load, Purge::hard(tag), new_entry).await)
     }
 
     #[cold]
@@ -249,7 +254,7 @@ impl Cache {
     /// The entry's value, on which the load around the read then depends.
     pub(super) fn take<T: Shareable>(&self, load: &Load, entry: &Entry) -> Option<T> {
         let value = entry.value::<Typed<T>>()?.value.clone();
-        self.engine().dependent(&load.rules).inspect(|dependent| dependent.inherit(entry));
+        Dependent::of(self.engine(), &load.rules).inspect(|dependent| dependent.inherit(entry));
         Some(value)
     }
 }

@@ -3,6 +3,7 @@
 mod batch;
 mod codec;
 mod current_load;
+mod dependent;
 mod error;
 mod exact;
 #[cfg(feature = "macros")]

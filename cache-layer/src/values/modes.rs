@@ -6,9 +6,15 @@ use std::sync::Arc;
 use futures_util::future::BoxFuture;
 
 use super::codec::{Shareable, Typed};
-use crate::core::{Content, Entry, Key, KeyBuf, Mode, Outcome, Tag, Value};
-use crate::engine::{DirectLoad, Engine, Load, LoadResult, Loader, NewEntry};
-use crate::modes::{Asking, Fingerprint, Reader, Replay, Shadow, Storable, Trace, masked};
+use super::dependent::Dependent;
+use crate::core::{
+    Content, Dependencies, Entry, Key, KeyBuf, Lifetimes, Mode, Outcome, Rules, Tag, Value,
+};
+use crate::engine::{Engine, Load, LoadContext, LoadResult, Loader, NewEntry};
+use crate::guard::ActiveCall;
+use crate::modes::{
+    Asking, DirectLoad, Fingerprint, Reader, Replay, Shadow, Storable, Trace, masked,
+};
 use crate::{Cache, Policy};
 
 /// A value whose loader is simply called.
@@ -48,7 +54,7 @@ impl Passing {
     ) -> (T, DirectLoad) {
         let (engine, mode) = (cache.engine(), self.shadow.map_or(Mode::Off, |_| Mode::Shadow));
         let read = (&*self.load.route, mode, Some(self.tag));
-        let loading = engine.load_directly(&self.load, work);
+        let loading = DirectLoad::run(engine, &self.load, work);
         cache.modes().pass(engine, read, loading, |(result, _)| Some(succeeded(result))).await
     }
 
@@ -61,14 +67,14 @@ impl Passing {
         loader: impl FnOnce() -> Box<dyn Loader>,
     ) -> Option<T> {
         let (engine, NewEntry { value, life, tags, .. }) = (cache.engine(), new_entry);
-        engine.pass_up(&self.load.rules, &done, &tags, life);
+        pass_up(engine, &self.load.rules, done.dependencies(), tags.clone(), life);
         let Some(shadow) = self.shadow else {
             return Some((value as Box<dyn Any>).downcast::<Typed<T>>().ok()?.value);
         };
         // So that an entry that is built from it can be purged if it is found wrong, and its trace not.
         if Reader::current(engine).is_some_and(|reader| reader.mode == Mode::On) {
             let tag = Tag::of_entry(self.load.key.base_bytes());
-            engine.dependent(&self.load.rules).inspect(|it| it.inherit_tag(tag));
+            Dependent::of(engine, &self.load.rules).inspect(|it| it.inherit_tag(tag));
         }
         let own = (&*value as &dyn Any).downcast_ref::<Typed<T>>()?.value.clone();
         let (replay, policy) =
@@ -83,7 +89,7 @@ impl Passing {
 
     /// What is built without the value is purged when that is set.
     pub(super) fn go_without(&self, cache: &Cache) {
-        cache.engine().dependent(&self.load.rules).inspect(|it| it.inherit_tag(self.tag));
+        Dependent::of(cache.engine(), &self.load.rules).inspect(|it| it.inherit_tag(self.tag));
     }
 
     pub(super) fn fail(self, cache: &Cache, done: &DirectLoad) {
@@ -109,6 +115,25 @@ pub(super) fn verify(
 }
 
 /// `None` for a value that has no encoding.
+/// Passes on to the load around it what a value would have, had it been an entry.
+fn pass_up(
+    engine: &Engine,
+    rules: &Rules,
+    read: &Dependencies,
+    mut tags: Vec<Tag>,
+    mut life: Lifetimes,
+) {
+    let now = engine.clock.now();
+    read.clone().apply(&mut tags, &mut life, now);
+    Dependent::of(engine, rules).inspect(|dependent| dependent.inherit_parts(&tags, life, now));
+    if read.is_outdated {
+        ActiveCall::note_outdated();
+    }
+    if read.is_private {
+        ActiveCall::note_private();
+    }
+}
+
 fn fingerprint(value: &dyn Value, policy: &Policy) -> Option<Fingerprint> {
     let mut encoded = Vec::new();
     value.encode(&mut encoded);
@@ -139,7 +164,7 @@ impl Replay for ValueReplay {
 
     fn again(&self) -> Asking {
         let (loader, policy) = (self.loader.clone(), self.policy.clone());
-        let context = self.engine.direct_context();
+        let context = LoadContext::alone(&self.engine);
         Box::pin(async move {
             let loading = loader.lock().load(context);
             match loading.await {

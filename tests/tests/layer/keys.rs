@@ -100,7 +100,7 @@ async fn a_client_cannot_fill_the_cache_or_oust_a_popular_variant_by_varying_a_h
         assert_eq!(shop.ask("GET /top\nx-a: popular").await.text, "v1");
         shop.ask(&format!("GET /top\nx-a: {index}")).await;
     }
-    assert_eq!(shop.cache.stats().entries(), 33);
+    assert_eq!(shop.cache.stats().entries(), 32);
 }
 
 #[tokio::test(start_paused = true)]

@@ -8,7 +8,7 @@ use std::path::Path;
 use imports::Import;
 
 /// Lowest first. A module may use only those before it.
-const ORDER: &str = "core purge store guard backend engine modes policy cache stats values http postgres \
+const ORDER: &str = "core purge store guard route backend engine modes policy cache stats values http postgres \
     tracking warmup cdn metrics admin features simulation";
 
 fn library() -> Vec<Import> {

@@ -7,6 +7,7 @@ use crate::backend::{Decode, Fetched, Fleet, Lease, Turn, Urgency};
 use crate::core::freshness::{Decision, decide};
 use crate::core::{Content, Entry, Failure, Lifetimes, Millis, Outcome, SECOND, duration, millis};
 use crate::engine::flight::{End, LoadedEntry};
+use crate::engine::{Engine, Load};
 
 /// On top of the time that two other nodes may take to queue and load, before a waiter gives up.
 const LEASE_WAIT_MARGIN: Millis = 5 * SECOND;
@@ -19,6 +20,31 @@ pub(super) enum Claim<'f> {
     Unleased,
     /// There is nothing to load.
     Ended(End),
+}
+
+/// The entry that was seen, or else the backend's, if it will do. It takes no lease and loads nothing.
+pub(crate) async fn find(
+    engine: &Arc<Engine>,
+    load: &Load,
+    decode: Decode,
+    mut conform: impl FnMut(&mut Entry) -> bool + Send,
+) -> Option<Arc<Entry>> {
+    engine.start();
+    let mut leader = Leader { engine, load: load.clone(), loader: None };
+    let mut end = load.seen.clone().and_then(|entry| leader.offer(entry, 0, Outcome::Hit, false));
+    if end.is_none() {
+        let (id, seen) = (engine.next_id(), load.seen_id());
+        let mut inquiry = leader.fleet()?.inquire(&load.key, id, seen, Urgency::Read).await?;
+        let mut conform = |entry: &mut Entry| {
+            engine.observers.iter().for_each(|observer| observer.fetched(load, entry));
+            conform(entry)
+        };
+        let Turn::Entry(found) = inquiry.ask(decode, &mut conform).await else { return None };
+        end = leader.take_in(found.entry, Outcome::Backend, false);
+    }
+    let End::Entry(loaded) = end? else { return None };
+    engine.note_if_outdated(&loaded.entry);
+    Some(loaded.entry)
 }
 
 impl<'e> Leader<'e> {
@@ -131,27 +157,6 @@ impl<'e> Leader<'e> {
                 }
             }
         }
-    }
-
-    /// The entry that was seen, or else the backend's, if it will do. It takes no lease.
-    pub(in crate::engine) async fn find(
-        mut self,
-        decode: Decode,
-        mut conform: impl FnMut(&mut Entry) -> bool + Send,
-    ) -> Option<End> {
-        let seen = self.load.seen.clone();
-        if let Some(end) = seen.and_then(|entry| self.offer(entry, 0, Outcome::Hit, false)) {
-            return Some(end);
-        }
-        let (key, id, seen) = (self.load.key.clone(), self.engine.next_id(), self.load.seen_id());
-        let mut inquiry = self.fleet()?.inquire(&key, id, seen, Urgency::Read).await?;
-        let (engine, load) = (self.engine, &self.load);
-        let mut conform = |entry: &mut Entry| {
-            engine.observers.iter().for_each(|observer| observer.fetched(load, entry));
-            conform(entry)
-        };
-        let Turn::Entry(found) = inquiry.ask(decode, &mut conform).await else { return None };
-        self.take_in(found.entry, Outcome::Backend, false)
     }
 
     /// Stores an entry that was loaded elsewhere. Even one that will not do can be a fallback.

@@ -3,51 +3,45 @@
 use std::sync::Arc;
 
 use super::Leader;
-use crate::backend::{Lease, Position, ReleaseReason};
+use crate::backend::{Lease, ReleaseReason};
 use crate::core::freshness::{adaptive_lead, may_fall_back};
 use crate::core::{
-    Content, Dependencies, Entry, Key, Lifetimes, Millis, Outcome, RefreshAhead, SECOND, Tag,
-    VaryNames,
+    Ahead, Content, Dependencies, Entry, Key, Lifetimes, Millis, Moment, Outcome, RefreshAhead,
+    SECOND, Tag, VaryNames,
 };
-use crate::engine::Engine;
 use crate::engine::ahead::{self, REFRESH_WEIGHT};
 use crate::engine::flight::{End, LoadedEntry};
-use crate::engine::load::Ahead;
 use crate::engine::loader::{LoadResult, Marker, NewEntry};
+use crate::engine::{Engine, Load};
 
 /// How long a hit-for-miss marker lasts after the last response that could not be shared.
 const HIT_FOR_MISS_TTL: Millis = 10 * SECOND;
 
-/// The state of things just before a load calls the origin.
+/// What a result's entry needs to know of its load.
 #[derive(Clone, Default)]
-pub(in crate::engine) struct Snapshot {
-    pub(in crate::engine) id: u64,
-    at: Millis,
-    pub(in crate::engine) purge_log: u64,
-    fleet_log: Position,
-    /// What the load went on to read.
-    pub(in crate::engine) dependencies: Dependencies,
+pub(crate) struct Snapshot {
+    pub(crate) id: u64,
+    /// Just before it called the origin.
+    pub(crate) began: Moment,
+    /// What it went on to read.
+    pub(crate) dependencies: Dependencies,
 }
 
 impl Snapshot {
-    /// For a load that has yet to get its permit.
-    pub(super) fn pending(id: u64) -> Self {
-        Self { id, ..Self::default() }
+    pub(crate) fn take(engine: &Engine) -> Self {
+        Self { id: engine.next_id(), began: engine.moment(), ..Self::default() }
     }
+}
 
-    pub(in crate::engine) fn take(engine: &Engine, id: u64) -> Self {
-        let fleet_log = engine.fleet.as_ref().map(|fleet| fleet.position()).unwrap_or_default();
-        let (at, purge_log) = (engine.clock.now(), engine.purge_log.head());
-        Self { id, at, purge_log, fleet_log, dependencies: Dependencies::default() }
-    }
-
-    /// Counts purges from before the load, if its result holds what was read then.
-    fn reach_back(&mut self) {
-        let Some(since) = self.dependencies.since else { return };
-        let (epoch, number) = since.fleet_log;
-        (self.purge_log, self.fleet_log) =
-            (since.purge_log.min(self.purge_log), Position { epoch, number });
-    }
+/// Stores a result that no flight of its own has brought, unless it was purged after `snapshot`.
+pub(crate) async fn commit(
+    engine: &Arc<Engine>,
+    load: Load,
+    new: NewEntry,
+    snapshot: Snapshot,
+    lease: Option<Lease<'_>>,
+) -> End {
+    Leader { engine, load, loader: None }.commit_entry(new, snapshot, lease).await
 }
 
 impl Leader<'_> {
@@ -86,39 +80,40 @@ impl Leader<'_> {
         end
     }
 
-    pub(in crate::engine) async fn commit_entry(
+    async fn commit_entry(
         &mut self,
         mut new: NewEntry,
-        mut snapshot: Snapshot,
+        snapshot: Snapshot,
         lease: Option<Lease<'_>>,
     ) -> End {
-        snapshot.reach_back();
         for observer in self.engine.observers.iter() {
             observer.loaded(&self.load, &mut new, &snapshot.dependencies);
         }
         let (variant, is_private) = (new.variant.take(), snapshot.dependencies.is_private);
-        let mut entry = self.entry_of(new, &mut snapshot);
+        // Its result may hold what its request read before it began.
+        let since = snapshot.began.or_earlier(snapshot.dependencies.since);
+        let mut entry = self.entry_of(new, snapshot, since);
         let key = variant.as_ref().map_or_else(|| self.load.key.base(), |(_, key)| key.clone());
         let refreshes_ahead = self.adopt(&mut entry, key);
         let (entry, names) = (Arc::new(entry), variant.as_ref().map(|(names, _)| names));
-        let stored = match lease {
-            lease if !is_private => self.publish(&entry, names, snapshot.fleet_log, lease).await,
-            Some(lease) => {
+        let lease = match lease {
+            Some(lease) if is_private => {
                 Box::pin(lease.release(Some(ReleaseReason::ALONE))).await;
-                false
+                None
             }
-            None => false,
+            lease => lease,
         };
+        let stored = !is_private && self.publish(&entry, names, since, lease).await;
         self.load.route.guard.remember(&entry);
         if stored && refreshes_ahead {
             self.refresh_ahead(&entry);
         }
-        let (outcome, since) = (Outcome::Loaded, snapshot.purge_log);
+        let (outcome, since) = (Outcome::Loaded, since.purge_log);
         End::Entry(LoadedEntry { entry, variant, outcome, stored, is_private, since })
     }
 
     /// Gives a result its final lifetimes and tags.
-    fn entry_of(&self, new: NewEntry, snapshot: &mut Snapshot) -> Entry {
+    fn entry_of(&self, new: NewEntry, snapshot: Snapshot, since: Moment) -> Entry {
         let NewEntry { mut value, mut life, mut tags, .. } = new;
         let Engine { settings, purge_log, clock, .. } = &**self.engine;
         let now = clock.now();
@@ -127,22 +122,20 @@ impl Leader<'_> {
             life.fresh -= (life.fresh as f64 * settings.jitter * draw) as Millis;
         }
         let (is_outdated, intended) = (snapshot.dependencies.is_outdated, life);
-        let read_at = snapshot.dependencies.since.map_or(snapshot.at, |since| since.at);
-        std::mem::take(&mut snapshot.dependencies).apply(&mut tags, &mut life, now);
-        if settings.replica_lag > 0 && !self.load.is_set {
-            purge_log.allow_for_lag(&mut life, &tags, settings.replica_lag, read_at, now);
+        snapshot.dependencies.apply(&mut tags, &mut life, now);
+        if settings.replica_lag > 0 && !tags.contains(&Tag::SET) {
+            purge_log.allow_for_lag(&mut life, &tags, settings.replica_lag, since.at, now);
         }
         if life != intended {
             value.shorten(&life);
         }
-        let mut entry =
-            Entry::new(snapshot.id, Content::Value(value), life, now, snapshot.purge_log);
+        let mut entry = Entry::new(snapshot.id, Content::Value(value), life, now, since.purge_log);
         if is_outdated {
             entry.mark_due();
         }
-        purge_log.stamp(&mut tags, snapshot.purge_log);
+        purge_log.stamp(&mut tags, since.purge_log);
         entry.tags = tags[..].into();
-        entry.cost = u32::try_from(now - snapshot.at).unwrap_or(u32::MAX);
+        entry.cost = u32::try_from(now - snapshot.began.at).unwrap_or(u32::MAX);
         entry
     }
 
@@ -154,7 +147,7 @@ impl Leader<'_> {
         };
         if lease.is_some() || !self.engine.store.get(&self.load.key).is_some_and(is_new_value) {
             let marker = self.marker(why, HIT_FOR_MISS_TTL, &snapshot);
-            self.publish(&marker, None, snapshot.fleet_log, lease).await;
+            self.publish(&marker, None, snapshot.began, lease).await;
         }
     }
 
@@ -168,8 +161,13 @@ impl Leader<'_> {
 
     fn marker(&self, why: Outcome, ttl: Millis, snapshot: &Snapshot) -> Arc<Entry> {
         let (content, life) = (Content::HitForMiss(why), Lifetimes::fresh_for(ttl));
-        let mut marker =
-            Entry::new(snapshot.id, content, life, self.engine.clock.now(), snapshot.purge_log);
+        let mut marker = Entry::new(
+            snapshot.id,
+            content,
+            life,
+            self.engine.clock.now(),
+            snapshot.began.purge_log,
+        );
         (marker.key, marker.route) = (self.load.key.clone(), self.load.route.id);
         Arc::new(marker)
     }
@@ -179,12 +177,12 @@ impl Leader<'_> {
         &mut self,
         entry: &Arc<Entry>,
         vary_names: Option<&VaryNames>,
-        since: Position,
+        since: Moment,
         lease: Option<Lease<'_>>,
     ) -> bool {
         // Even a purged entry is committed: the log hides it from all but those who waited for it.
         if let Some(lease) = lease
-            && !Box::pin(lease.commit(&entry.key, entry, vary_names, since)).await
+            && !Box::pin(lease.commit(&entry.key, entry, vary_names, since.fleet_log)).await
         {
             return false;
         }

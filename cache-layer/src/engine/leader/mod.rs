@@ -9,15 +9,15 @@ use std::sync::Arc;
 use tracing::Instrument;
 
 use self::claim::Claim;
-pub(super) use self::commit::Snapshot;
+pub(crate) use self::claim::find;
+pub(crate) use self::commit::{Snapshot, commit};
 use super::Engine;
-use super::context::Context;
 use super::flight::{End, Flight, FlightGuard, LoadedEntry};
 use super::load::Load;
 use super::loader::{LoadContext, LoadResult, Loader};
 use crate::core::freshness::{Decision, Demand, decide, may_fall_back};
 use crate::core::{Entry, Failure, Outcome, Shed};
-use crate::guard::Wanted;
+use crate::guard::{Context, Wanted};
 
 pub(super) struct Leader<'e> {
     engine: &'e Arc<Engine>,
@@ -27,11 +27,6 @@ pub(super) struct Leader<'e> {
 }
 
 impl<'e> Leader<'e> {
-    /// For a result that no flight of its own brings.
-    pub(super) fn without_loader(engine: &'e Arc<Engine>, load: Load) -> Self {
-        Self { engine, load, loader: None }
-    }
-
     /// Runs the flight as a task of its own.
     pub(super) fn spawn(guard: FlightGuard, load: Load, loader: Box<dyn Loader>, context: Context) {
         let engine = guard.engine.clone();
@@ -78,7 +73,7 @@ impl<'e> Leader<'e> {
                 None => std::future::pending().await,
             }
         };
-        let mut snapshot = Snapshot::pending(id);
+        let mut snapshot = Snapshot { id, ..Snapshot::default() };
         let result = tokio::select! {
             biased;
             result = self.call(flight, &mut snapshot) => result,
@@ -93,9 +88,9 @@ impl<'e> Leader<'e> {
     async fn call(&mut self, flight: &Arc<Flight>, snapshot: &mut Snapshot) -> Option<LoadResult> {
         let (engine, mut loader) = (self.engine, self.loader.take()?);
         let (load, is_batched) = (&self.load, loader.is_batched());
-        super::bubble::prepare(&mut flight.interest().dependencies.lock(), load, engine);
+        load.prepare(engine, &mut flight.interest().dependencies.lock());
         let mut start = |deadline| {
-            *snapshot = Snapshot::take(engine, snapshot.id);
+            snapshot.began = engine.moment();
             let previous = load.seen.clone().filter(|entry| engine.is_kept(entry));
             let has_fallback =
                 previous.as_ref().is_some_and(|it| may_fall_back(it, engine.clock.now()));
@@ -106,7 +101,7 @@ impl<'e> Leader<'e> {
                 deadline,
                 budget: engine.store.bodies.clone(),
                 flight: flight.clone(),
-                since: snapshot.purge_log,
+                since: snapshot.began.purge_log,
             })
         };
         let result = if is_batched {

@@ -55,7 +55,7 @@ impl Write {
         mut self,
         handler: impl Future<Output = (Response, Values)> + Send + 'static,
     ) -> Response {
-        let (engine, early) = (self.tagger.0.cache.engine().clone(), self.clone());
+        let (cache, early) = (self.tagger.0.cache.clone(), self.clone());
         let write = async move {
             let (mut response, of_result) = handler.await;
             self.values.0.extend(of_result.0);
@@ -67,7 +67,7 @@ impl Write {
             self.purge(Purging::take(response.extensions_mut()), created(status)).await;
             response
         };
-        crate::engine::write(&engine, write, move || drop(early.purge(Purging::new(), None))).await
+        crate::cache::write(&cache, write, move || drop(early.purge(Purging::new(), None))).await
     }
 
     fn purge(&self, returned: Purging, more: Option<Tag>) -> impl Future<Output = ()> + use<> {

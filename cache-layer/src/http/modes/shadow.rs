@@ -12,7 +12,7 @@ use super::replay::HttpReplay;
 use super::tap::tap;
 use crate::Caching;
 use crate::core::{Millis, Mode, Outcome};
-use crate::engine::{DirectLoad, LoadResult};
+use crate::engine::LoadResult;
 use crate::http::load::origin::{Origin, share};
 use crate::http::load::origin_request::{Labels, OriginRequest};
 use crate::http::request::context::RouteContext;
@@ -23,7 +23,7 @@ use crate::http::response::respond::Answer;
 use crate::http::rules::vary;
 use crate::http::rules::verdict::{Exchange, judge};
 use crate::http::service::bypass;
-use crate::modes::{Shadow, Storable, Trace};
+use crate::modes::{DirectLoad, Shadow, Storable, Trace};
 
 /// What a stored response weighs beyond its body, and what each of its headers adds.
 const WEIGHT: usize = 400;
@@ -58,7 +58,7 @@ pub(super) fn serve<S: Origin<B>, B: Body + Default + Send + 'static>(
     let (passing, nest) = bypass::in_mode(context, sent, Outcome::Shadow, Mode::Shadow, origin);
     Box::pin(async move {
         let shadow = Shadow::begin(cache.engine(), &load);
-        let (result, done) = cache.engine().load_directly(&load, passing).await;
+        let (result, done) = DirectLoad::run(cache.engine(), &load, passing).await;
         let (head, body) = match result {
             Ok(answer) if !nest.is_claimed() => answer.into_parts(),
             Ok(claimed) => return Ok(claimed),

@@ -8,8 +8,8 @@ use super::body::RequestBody;
 use super::flags;
 use super::router::RouterId;
 use crate::core::Mode;
-use crate::engine::Route;
 use crate::policy::Audience;
+use crate::route::Route;
 use crate::{Cache, Policy};
 
 /// The cache and policy that a request meets, and what its way in adds to them.

@@ -1,5 +1,7 @@
 //! Building the answers, each with its `Cache-Status` (RFC 9211).
 
+use std::io::{Cursor, Write};
+
 use bytes::Bytes;
 use http::header::{self, HeaderName};
 use http::request::Parts;
@@ -47,14 +49,14 @@ impl Status {
             left.map(|left| ["; ttl=", ttl.format(left.div_euclid(SECOND))]),
             (!is_plain).then(|| ["; detail=", self.outcome.reason()]),
         ];
-        let mut text = Vec::with_capacity(earlier.len() + 128);
-        text.extend_from_slice(earlier);
-        text.extend_from_slice(NAME.as_bytes());
-        for [name, value] in parameters.iter().flatten() {
-            text.extend_from_slice(name.as_bytes());
-            text.extend_from_slice(value.as_bytes());
+        let mut own = Cursor::new([0; 192]);
+        for part in [NAME].iter().chain(parameters.iter().flatten().flatten()) {
+            // The longest member has room to spare.
+            let _ = own.write(part.as_bytes());
         }
-        HeaderValue::from_bytes(&text).unwrap_or(const { HeaderValue::from_static(NAME) })
+        let own = &own.get_ref()[..own.position() as usize];
+        let text = if earlier.is_empty() { own } else { &[earlier, own].concat() };
+        HeaderValue::from_bytes(text).unwrap_or(const { HeaderValue::from_static(NAME) })
     }
 
     /// Adds the header after any that caches nearer the origin added.

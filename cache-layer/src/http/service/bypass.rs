@@ -11,7 +11,7 @@ use tokio::time::Instant;
 
 use super::write;
 use crate::core::{Failure, Mode, Outcome};
-use crate::engine::{Observer, OutcomeGuard, Route};
+use crate::engine::Observer;
 use crate::guard::{ActiveCall, Call, Interest, Priority};
 use crate::http::load::origin::Origin;
 use crate::http::request::body::Replay;
@@ -22,6 +22,7 @@ use crate::http::request::{target, unknown};
 use crate::http::response::respond::{self, Answer, Status};
 use crate::http::response::{outcome, own};
 use crate::http::rules::{privacy, verdict};
+use crate::route::{OutcomeGuard, Route};
 use crate::{Cache, Policy};
 
 #[inline(never)]

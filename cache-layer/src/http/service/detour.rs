@@ -35,6 +35,6 @@ pub(super) fn serve<S: Origin<B>, B: Send + 'static>(
         };
         let answer = async { owned.lend(None, enter).await };
         let is_behind = checks && !engine.check_purges().await;
-        if is_behind { engine.while_behind(answer).await } else { answer.await }
+        if is_behind { engine.behind.scope(answer).await } else { answer.await }
     })))
 }

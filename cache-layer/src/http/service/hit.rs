@@ -30,8 +30,8 @@ pub(super) enum Found {
 #[inline(always)]
 pub(super) fn find(context: &RouteContext<'_>, request: &Parts, lookup: &mut Lookup) -> Found {
     let (engine, spec) = (context.cache.engine(), context.policy.spec());
-    if engine.is_behind() {
-        lookup.demand.behind = engine.ticket();
+    if engine.behind.has_caller() {
+        lookup.demand.behind = engine.behind.ticket();
     }
     let wants_whole = !lookup.flags.selective && request.method != Method::HEAD;
     let is_ordinary =

@@ -3,8 +3,8 @@
 use http::request::Parts;
 
 use crate::Cache;
-use crate::engine::OutcomeGuard;
 use crate::http::request::address::Address;
+use crate::route::OutcomeGuard;
 
 /// Has the request's outcome noted under its URL, if anyone can ask for it. A write is left out: it
 /// would hide why the reads are not cached.

@@ -8,7 +8,7 @@ use http::{HeaderMap, Method, StatusCode};
 use super::bypass;
 use crate::Cache;
 use crate::core::{Entry, Failure, Key, Outcome, SECOND};
-use crate::engine::{Caller, Event, Load, LoadedEntry, OutcomeGuard, Partial, Variant, Waiter};
+use crate::engine::{Caller, Event, Load, LoadedEntry, Partial, Variant, Waiter};
 use crate::http::load::cdn;
 use crate::http::load::loader::{HttpLoader, Own};
 use crate::http::load::origin::{AnyError, Asking, SharedOrigin};
@@ -22,6 +22,7 @@ use crate::http::request::{redirect, unknown};
 use crate::http::response::cached::CachedResponse;
 use crate::http::response::respond::{self, Answer, Status};
 use crate::http::response::{outcome, own};
+use crate::route::OutcomeGuard;
 
 /// How a request ended, and what its client gets.
 type Ending = (Outcome, Result<Answer, AnyError>);
@@ -72,7 +73,7 @@ impl Miss {
     /// Why the request is to be answered without the origin, if it is.
     async fn refusal(&self, only_if_cached: bool) -> Option<(Outcome, StatusCode)> {
         for (filter, id) in &self.request.tags.ids {
-            if Box::pin(self.cache.engine().is_unknown(filter, *id)).await {
+            if Box::pin(self.cache.is_unknown(filter, *id)).await {
                 return Some((Outcome::UnknownId, StatusCode::NOT_FOUND));
             }
         }

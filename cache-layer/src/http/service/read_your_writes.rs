@@ -230,7 +230,7 @@ where
                 unread.clear();
                 answer.await?
             } else {
-                layer.engine.while_behind(answer).await?
+                layer.engine.behind.scope(answer).await?
             };
             if is_write && !is_hit(response.headers()) {
                 let positions = layer.positions(response.status(), &unread).await;

@@ -54,7 +54,7 @@ pub(crate) async fn send<S: Origin<B>, B: Send + 'static>(
             Ok(answer)
         }
     };
-    crate::engine::write(cache.engine(), write, purge).await
+    crate::cache::write(cache, write, purge).await
 }
 
 /// Applies and queues both at once. The future only waits for the fleet.

@@ -11,10 +11,9 @@ use foldhash::HashMap;
 use parking_lot::Mutex;
 use tokio::sync::oneshot;
 
-use super::flight::{self, End, FlightGuard};
-use super::leader::{Leader, Snapshot};
-use super::{Engine, Load, NewEntry};
+use super::Cache;
 use crate::core::{Key, Purge, PurgeSource, Tag};
+use crate::engine::{self, End, Engine, FlightGuard, Load, NewEntry, Snapshot};
 
 /// The keys that are being written, each with the set that is to follow.
 pub(super) type Sets = Mutex<HashMap<Key, Option<Set>>>;
@@ -32,29 +31,28 @@ pub(super) struct Set {
 /// Replaces the key's value everywhere, with no gap: from before `purge` ends the old value until
 /// the new one is in place, this holds the flight and the lease, so readers wait and none loads.
 /// Returns whether the backend, if any, has heard.
-pub(crate) async fn set(
-    engine: &Arc<Engine>,
-    mut load: Load,
-    purge: Purge,
-    mut new_entry: NewEntry,
-) -> bool {
+pub(crate) async fn set(cache: &Cache, load: Load, purge: Purge, mut new_entry: NewEntry) -> bool {
+    let engine = cache.engine();
     engine.start();
     new_entry.tags.push(Tag::SET);
-    load.is_set = true;
     let (key, (done, delivered)) = (load.key.clone(), oneshot::channel());
     let writer = {
-        let mut sets = engine.sets.lock();
+        let mut sets = cache.0.sets.lock();
         let is_first = !sets.contains_key(&key);
         let next = sets.entry(key.clone()).or_default();
         let mut calls = next.take().map(|replaced| replaced.calls).unwrap_or_default();
-        calls.push((flight::supersede(engine, &key), done));
+        calls.push((engine::supersede(engine, &key), done));
         // With no backend to ask first, it takes its place among the purges at once.
         let snapshot = engine.fleet.is_none().then(|| {
             engine.purge(purge, PurgeSource::Set);
-            Snapshot::take(engine, engine.next_id())
+            Snapshot::take(engine)
         });
         *next = Some(Set { load, purge, new_entry, snapshot, calls });
-        is_first.then(|| Writer { engine: engine.clone(), key: Some(key) })
+        is_first.then(|| Writer {
+            engine: engine.clone(),
+            sets: cache.0.sets.clone(),
+            key: Some(key),
+        })
     };
     if let Some(mut writer) = writer {
         engine.tasks.work.spawn(async move {
@@ -78,12 +76,10 @@ async fn apply(engine: &Arc<Engine>, set: Set) {
         delivered = engine.catch_up().await;
         // A caller who has left may have purged since, on any node, and the snapshot would hide that.
         let is_awaited = |_: &Snapshot| calls.last().is_some_and(|(_, done)| !done.is_closed());
-        snapshot = Some(Snapshot::take(engine, id)).filter(is_awaited);
+        snapshot = Some(Snapshot { id, ..Snapshot::take(engine) }).filter(is_awaited);
     }
     let end = match snapshot {
-        Some(snapshot) => {
-            Leader::without_loader(engine, load).commit_entry(new_entry, snapshot, lease).await
-        }
+        Some(snapshot) => engine::commit(engine, load, new_entry, snapshot, lease).await,
         None => {
             if let Some(lease) = lease {
                 lease.release(None).await;
@@ -100,12 +96,13 @@ async fn apply(engine: &Arc<Engine>, set: Set) {
 /// The turn to write a key, which is given up whatever becomes of the task.
 struct Writer {
     engine: Arc<Engine>,
+    sets: Arc<Sets>,
     key: Option<Key>,
 }
 
 impl Writer {
     fn next(&mut self) -> Option<Set> {
-        let mut sets = self.engine.sets.lock();
+        let mut sets = self.sets.lock();
         let Slot::Occupied(mut slot) = sets.entry(self.key.clone()?) else { return None };
         let set = slot.get_mut().take();
         if set.is_none() {
@@ -118,6 +115,6 @@ impl Writer {
 
 impl Drop for Writer {
     fn drop(&mut self) {
-        let _unwritten = self.key.take().map(|key| self.engine.sets.lock().remove(&key));
+        let _unwritten = self.key.take().map(|key| self.sets.lock().remove(&key));
     }
 }

@@ -7,8 +7,9 @@ use std::sync::Arc;
 use futures_util::future::BoxFuture;
 use tokio::task::LocalKey;
 
+use super::limit::Limit;
+use super::outside::Outside;
 use crate::core::KeyBuf;
-use crate::guard::{Limit, Outside};
 
 type Task = BoxFuture<'static, ()>;
 
@@ -32,7 +33,7 @@ impl TaskLocals {
     }
 
     /// For the request or the job that begins a load of the cache with this limit.
-    pub(super) fn add_outside(&mut self, cache: Arc<Limit>) {
+    pub(crate) fn add_outside(&mut self, cache: Arc<Limit>) {
         self.0.push(Arc::new(move || {
             let work = cache.running.carry()?;
             Some(Arc::new(move |task| Box::pin(Outside::carried(work.clone(), task))))

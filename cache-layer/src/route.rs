@@ -142,7 +142,7 @@ impl Routes {
         self.by_id.iter().map_while(OnceLock::get)
     }
 
-    pub(super) fn get_or_add(&self, name: &str, clock: Clock, limit: &Arc<Limit>) -> Arc<Route> {
+    pub(crate) fn get_or_add(&self, name: &str, clock: Clock, limit: &Arc<Limit>) -> Arc<Route> {
         if let Some(route) = self.by_name.read().get(name) {
             return route.clone();
         }

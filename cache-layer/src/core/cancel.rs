@@ -7,7 +7,7 @@ use scopeguard::ScopeGuard;
 
 /// Runs `future`. If that does not get to its end, `cancelled` is given what is left of it, which is
 /// nothing after a panic.
-pub(super) fn on_cancel<T>(
+pub(crate) fn on_cancel<T>(
     future: BoxFuture<'static, T>,
     cancelled: impl FnOnce(Option<BoxFuture<'static, T>>),
 ) -> impl Future<Output = T> {

@@ -5,14 +5,10 @@
 
 use std::sync::Arc;
 
-use super::Engine;
-use super::load::Load;
 use crate::core::freshness::Demand;
-use crate::core::{Dependencies, Entry, Lifetimes, Millis, Moment, Tag};
+use crate::core::{Entry, Lifetimes, Millis, Moment, Rules, Tag};
+use crate::engine::Engine;
 use crate::guard::{ActiveCall, Read, Work};
-
-/// Nodes differ by a round trip in when they take an entry to expire.
-const EXPIRY_SLACK: Millis = 100;
 
 /// What a value is being read for.
 pub(crate) enum Dependent {
@@ -22,27 +18,26 @@ pub(crate) enum Dependent {
     Request(Arc<Work>, Moment),
 }
 
-/// Tells the code inside a load what it needs to know before it reads a value.
-pub(super) fn prepare(dependencies: &mut Dependencies, load: &Load, engine: &Engine) {
-    dependencies.families = Some(engine.purge_log.families.clone());
-    if engine.limit.running.is_kept() {
-        dependencies.began = Some(engine.moment());
-        dependencies.lags = load.rules.soft_tracking;
-        dependencies.route = Some(load.route.name.clone());
-        dependencies.replaces = load.seen.as_ref().map(Arc::downgrade).unwrap_or_default();
-    }
-    if !load.rules.bubbling {
-        dependencies.is_opted_out = true;
-    } else if let Some(old) = load.seen.as_ref().filter(|it| load.is_refresh() && !it.is_due())
-        && !old.life.is_pinned()
-    {
-        let now = engine.clock.now();
-        let moment = Some(now + old.left(now).max(0) + EXPIRY_SLACK);
-        dependencies.must_outlast = dependencies.must_outlast.max(moment);
-    }
-}
-
 impl Dependent {
+    /// What a value under these rules is being read for, if that is to inherit from the value.
+    #[inline]
+    pub(super) fn of(engine: &Engine, rules: &Rules) -> Option<Self> {
+        let Some(load) = ActiveCall::current_load() else {
+            let request = engine.limit.running.request().filter(|_| rules.bubbling)?;
+            return Some(Self::of_request(engine, request));
+        };
+        let takes =
+            rules.bubbling && load.is_in(&engine.limit) && !load.dependencies().is_opted_out;
+        takes.then_some(Self::Load(load))
+    }
+
+    /// Notes the moment at once, since the value may be loaded before it is inherited from.
+    #[inline(never)]
+    fn of_request(engine: &Engine, request: Arc<Work>) -> Self {
+        let since = engine.moment();
+        request.earlier.lock().add(since, []);
+        Self::Request(request, since)
+    }
     /// A refresh loads the value that made its entry expire. Otherwise the new entry would expire at
     /// the same moment as the old.
     pub(crate) fn demand(&self, now: Millis) -> Demand {
