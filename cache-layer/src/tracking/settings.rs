@@ -8,10 +8,14 @@ use std::sync::Arc;
 use parking_lot::{RwLock, RwLockReadGuard};
 use xxhash_rust::xxh3::xxh3_64;
 
+use crate::core::Tag;
+
 /// A statement that reads a table may depend on any of these.
 const BUILT_IN: &str = "search_path role session_authorization row_security timezone datestyle \
     intervalstyle extra_float_digits bytea_output lc_monetary lc_numeric lc_time \
     default_text_search_config standard_conforming_strings transform_null_equals";
+
+pub(super) const SEARCH_PATH: &str = "search_path";
 
 /// Of the server's other settings, this is the one that applications keep a user in.
 const BY_NAME: &str = "application_name";
@@ -21,6 +25,8 @@ const MOST_WATCHED: usize = 256;
 pub(super) struct Setting {
     pub(super) name: Arc<str>,
     pub(super) is_built_in: bool,
+    /// On the shared entries that were made with its usual value.
+    pub(super) tag: Tag,
     /// Its value after `after_connect`.
     pub(super) usual: u64,
     /// Requests have been seen to differ in it, so that even the usual value is not for everyone.
@@ -68,16 +74,23 @@ impl Settings {
         }
     }
 
-    /// Returns whether that is news.
-    pub(super) fn vary(&self, place: usize) -> bool {
+    /// Returns its tag if that is news.
+    pub(super) fn vary(&self, place: usize) -> Option<Tag> {
         let is_known = self.all()[place].varies;
-        !is_known && !std::mem::replace(&mut self.0.write()[place].varies, true)
+        (!is_known).then(|| {
+            let setting = &mut self.0.write()[place];
+            setting.varies = true;
+            setting.tag
+        })
     }
 }
 
 impl Setting {
     fn new(name: &str, is_built_in: bool) -> Self {
-        Self { name: name.into(), is_built_in, usual: hash(None), varies: false }
+        // Those that a statement uses all together share one.
+        let group = if is_built_in && name != SEARCH_PATH { "" } else { name };
+        let tag = Tag::derive("setting", &[group.as_bytes()]);
+        Self { name: name.into(), is_built_in, tag, usual: hash(None), varies: false }
     }
 }
 

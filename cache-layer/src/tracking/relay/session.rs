@@ -13,7 +13,6 @@ use super::server::{Server, values};
 use super::state::{Set, State};
 use crate::core::{Moment, Purge, PurgeSource};
 use crate::guard::{RunningLoad, Work, WorkKind};
-use crate::postgres::Purges;
 use crate::tracking::analysis::{Analysis, TRIAL, passes_trial};
 use crate::tracking::catalog::Catalog;
 use crate::tracking::charge::{Charges, deferred};
@@ -147,8 +146,7 @@ impl<'a> Session<'a> {
             if let (Ok((analysis, _)), Some(state), true) =
                 (examined, state, tracker.following.tracks)
                 && let session = (&self.shared.settings, &self.sets[..])
-                && let Some(it) =
-                    state.uncovered(analysis, session, (load.number, charges.load.is_per_user))
+                && let Some(it) = state.uncovered(analysis, session, (load.number, charges.load))
                 && !self.lease.owner.came_after(load)
             {
                 charges.keep_private(&it.name);
@@ -243,12 +241,11 @@ impl<'a> Session<'a> {
 
     /// This request may be about to hit an entry that was made with the usual value.
     fn vary(&self, place: usize) {
-        if self.tracker.following.tracks && self.shared.settings.vary(place) {
+        if self.tracker.following.tracks
+            && let Some(tag) = self.shared.settings.vary(place)
+        {
             self.tracker.running().sessions_vary.store(true, Relaxed);
-            self.tracker
-                .following
-                .engine
-                .purge(Purge::hard(Purges::EVERYTHING), PurgeSource::Database);
+            self.tracker.following.engine.purge(Purge::hard(tag), PurgeSource::Database);
         }
     }
 

@@ -10,10 +10,11 @@ use std::sync::Arc;
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::server::Server;
+use crate::core::Dependencies;
 use crate::tracking::analysis::Analysis;
 use crate::tracking::key::Kind;
 use crate::tracking::reads::{Probe, array};
-use crate::tracking::settings::{self, Settings};
+use crate::tracking::settings::{self, SEARCH_PATH, Settings};
 
 /// The answer to `session.sql`.
 pub(super) struct State {
@@ -72,12 +73,12 @@ impl State {
         }))
     }
 
-    /// For the load of this number.
+    /// For the load of this number, which is tagged for the usual values that it relies on.
     pub(super) fn uncovered(
         &self,
         analysis: &Analysis,
         (settings, sets): (&Settings, &[Set]),
-        (number, is_per_user): (u64, bool),
+        (number, load): (u64, &mut Dependencies),
     ) -> Option<Uncovered> {
         let uses = &analysis.session;
         if self.has_temporary_tables && analysis.may_read_temporary() {
@@ -89,16 +90,21 @@ impl State {
         let all = settings.all();
         all.iter().zip(&self.values).enumerate().find_map(|(place, (setting, &value))| {
             let shapes_result = match setting.is_built_in {
-                // The first is `search_path`.
-                true => uses.built_in || place == 0 && analysis.names_a_relation(),
+                true => {
+                    uses.built_in || &*setting.name == SEARCH_PATH && analysis.names_a_relation()
+                }
                 false => uses.any || uses.named.contains(&*setting.name),
             };
             // A role that is not the usual one may have rights that others lack.
             let matters = shapes_result || setting.is_built_in && analysis.names_a_relation();
             let is_covered = match sets.iter().find(|set| set.place == place) {
                 _ if !matters => true,
-                Some(set) if is_per_user || number < set.by_loads_before => true,
-                _ => value == setting.usual && (is_per_user || !(setting.varies && shapes_result)),
+                Some(set) if load.is_per_user || number < set.by_loads_before => true,
+                _ if load.is_per_user || !shapes_result => value == setting.usual,
+                _ => {
+                    load.tag([setting.tag]);
+                    value == setting.usual && !setting.varies
+                }
             };
             let unusual = (value != setting.usual).then_some(place);
             (!is_covered).then(|| Uncovered { name: setting.name.clone(), unusual })
