@@ -9,5 +9,6 @@ mod precision;
 mod report;
 mod rig;
 mod schema;
+mod sea_orm;
 mod sessions;
 mod twin;
