@@ -2,7 +2,7 @@
 
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::{Arc, Once, OnceLock};
+use std::sync::{Arc, OnceLock};
 
 use parking_lot::RwLock;
 
@@ -23,7 +23,6 @@ pub(crate) struct Route {
     pub(crate) id: u16,
     pub(crate) name: Arc<str>,
     pub(crate) guard: Arc<Guard>,
-    pub(crate) warned_of_credentials: Once,
     /// The revision of the last reload that concerned it.
     #[cfg_attr(not(any(feature = "admin", feature = "toml")), allow(dead_code))]
     pub(crate) revision: std::sync::atomic::AtomicU32,
@@ -161,7 +160,6 @@ impl Routes {
                     limit.clone(),
                 ),
                 name: name.clone(),
-                warned_of_credentials: Once::new(),
                 revision: 0.into(),
                 loads: 0.into(),
                 failed_loads: 0.into(),

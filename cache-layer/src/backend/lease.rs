@@ -11,9 +11,7 @@ use super::{
     Acquired, Claim, Claimed, Fence, Fleet, Health, LockGuard, Position, Record, ReleaseReason,
     Slot, Urgency, codec,
 };
-use crate::core::{
-    Content, Entry, FOREVER, Key, Millis, SECOND, Value, VaryNames, duration, millis,
-};
+use crate::core::{Content, Entry, FOREVER, Key, Millis, SECOND, Value, duration, millis};
 use crate::purge::Validity;
 
 /// Between looks at another node's lease when there are no notices.
@@ -107,7 +105,8 @@ impl Fleet {
     }
 
     /// Keeps a pinned entry in the backend.
-    pub(crate) async fn extend(&self, key: &Key, entry: &Entry) {
+    pub(crate) async fn extend(&self, entry: &Entry) {
+        let key = &entry.key;
         let slot = Slot::of(key);
         self.call(Some(slot), self.backend.extend(slot, entry.id, LONGEST_TTL)).await;
     }
@@ -338,24 +337,16 @@ impl<'a> Lease<'a> {
 
     /// Shares an entry whose load began at `seen`. Returns false if the lease has passed to another
     /// node, in which case the entry must be kept nowhere.
-    pub(crate) async fn commit(
-        self,
-        key: &Key,
-        entry: &Entry,
-        vary_names: Option<&VaryNames>,
-        seen: Position,
-    ) -> bool {
+    pub(crate) async fn commit(self, entry: &Entry, seen: Position) -> bool {
         let fleet = self.fleet;
         let ttl = entry.life.total().clamp(SHORTEST_TTL, LONGEST_TTL);
-        let record = |key: &Key, entry: &Entry| {
+        let record = |entry: &Entry| {
             let bytes = codec::encode(entry, seen, fleet.config.compress_over)?;
-            Some(Record { slot: Slot::of(key), ttl, age: 0, bytes })
+            Some(Record { slot: Slot::of(&entry.key), ttl, age: 0, bytes })
         };
-        let marker = vary_names.map(|vary_names| {
-            let content = Content::Varies(vary_names.clone());
-            record(&key.base(), &Entry::new(0, content, entry.life, 0, 0))
-        });
-        let records: Option<Vec<Record>> = [record(key, entry)].into_iter().chain(marker).collect();
+        let varies = entry.key.is_variant() && matches!(entry.content, Content::Value(_));
+        let marker = varies.then(|| record(&entry.marker()));
+        let records: Option<Vec<Record>> = [record(entry)].into_iter().chain(marker).collect();
         let Some(records) = records else {
             self.release(Some(ReleaseReason::ALONE)).await;
             return true;

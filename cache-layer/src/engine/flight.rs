@@ -14,9 +14,6 @@ use super::load::Load;
 use crate::core::{Entry, Failure, Key, Outcome, VaryNames};
 use crate::guard::{Interest, Wanted};
 
-/// What a value varies by, and the key of the variant that it is.
-pub(crate) type Variant = (VaryNames, Key);
-
 /// A load in progress. All that its waiters learn, they learn from `progress`.
 #[derive(Default)]
 pub(crate) struct Flight {
@@ -40,7 +37,7 @@ pub(super) struct Progress {
 /// A result that can be read before it is whole, with what decides who may have it.
 pub(crate) struct Partial {
     pub(crate) value: Box<dyn Any + Send + Sync>,
-    pub(crate) variant: Option<Variant>,
+    pub(crate) variant: Option<Key>,
     /// It is only for the caller who began the load.
     pub(crate) exclusive: bool,
     pub(crate) since: u64,
@@ -66,8 +63,6 @@ pub(crate) enum End {
 #[derive(Clone)]
 pub(crate) struct LoadedEntry {
     pub(crate) entry: Arc<Entry>,
-    /// Set if the load found that the value varies.
-    pub(crate) variant: Option<Variant>,
     pub(crate) outcome: Outcome,
     pub(crate) stored: bool,
     /// It is only for the caller who began the load.
@@ -78,7 +73,7 @@ pub(crate) struct LoadedEntry {
 
 impl LoadedEntry {
     pub(super) fn new(entry: Arc<Entry>, outcome: Outcome, since: u64) -> Self {
-        Self { stored: !entry.is_purged(), is_private: false, entry, variant: None, outcome, since }
+        Self { stored: !entry.is_purged(), is_private: false, entry, outcome, since }
     }
 }
 

@@ -6,9 +6,9 @@ use futures_util::future::BoxFuture;
 use tokio::time::Instant;
 
 use super::Engine;
-use super::flight::{Flight, Variant};
+use super::flight::Flight;
 use crate::backend::Decode;
-use crate::core::{Budget, Entry, Failure, Lifetimes, Millis, Outcome, Tag, Value};
+use crate::core::{Budget, Entry, Failure, Key, Lifetimes, Millis, Outcome, Tag, Value};
 
 /// A way to call the origin for one key, more than once if need be.
 pub(crate) trait Loader: Send + 'static {
@@ -85,7 +85,8 @@ pub(crate) struct NewEntry {
     pub(crate) value: Box<dyn Value>,
     pub(crate) life: Lifetimes,
     pub(crate) tags: Vec<Tag>,
-    pub(crate) variant: Option<Variant>,
+    /// Its key, if the load found that the value varies.
+    pub(crate) variant: Option<Key>,
 }
 
 impl NewEntry {

@@ -23,7 +23,7 @@ use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-pub(crate) use self::flight::{End, FlightGuard, LoadedEntry, Partial, Variant, supersede};
+pub(crate) use self::flight::{End, FlightGuard, LoadedEntry, Partial, supersede};
 pub(crate) use self::leader::{Snapshot, commit, find};
 pub(crate) use self::load::Load;
 pub(crate) use self::loader::{LoadContext, LoadResult, Loader, Marker, NewEntry};

@@ -57,7 +57,7 @@ pub(super) async fn run(engine: Arc<Engine>) {
             renewed_at = now;
             engine.spawn_background(async move {
                 for entry in pinned {
-                    fleet.extend(&entry.key, &entry).await;
+                    fleet.extend(&entry).await;
                 }
             });
         }

@@ -13,14 +13,14 @@ use super::compare::Pair;
 use super::direct::DirectLoad;
 use super::fingerprint::Trace;
 use crate::core::freshness::Decision;
-use crate::core::{Entry, Key, Lifetimes, Tag, VaryNames};
+use crate::core::{Entry, Key, Lifetimes, Tag};
 use crate::engine::{Engine, Load, NewEntry};
 
 /// How an answer would have been stored.
 pub(crate) struct Storable {
     pub(crate) life: Lifetimes,
     pub(crate) tags: Vec<Tag>,
-    pub(crate) variant: Option<(VaryNames, Key)>,
+    pub(crate) variant: Option<Key>,
 }
 
 /// What a lookup would have decided when a request came.
@@ -100,7 +100,7 @@ impl Check {
         done: DirectLoad,
     ) -> (Option<Arc<Entry>>, bool) {
         let Self { engine, modes, load, .. } = self;
-        if let Some((_, key)) = &variant {
+        if let Some(key) = &variant {
             load.key = key.clone();
         }
         let turn = xxh3_64(load.key.bytes()) as usize % modes.turns.len();

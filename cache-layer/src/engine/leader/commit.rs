@@ -7,7 +7,7 @@ use crate::backend::{Lease, ReleaseReason};
 use crate::core::freshness::{adaptive_lead, may_fall_back};
 use crate::core::{
     Ahead, Content, Dependencies, Entry, Key, Lifetimes, Millis, Moment, Outcome, RefreshAhead,
-    SECOND, Tag, VaryNames,
+    SECOND, Tag,
 };
 use crate::engine::ahead::{self, REFRESH_WEIGHT};
 use crate::engine::flight::{End, LoadedEntry};
@@ -89,13 +89,13 @@ impl Leader<'_> {
         for observer in self.engine.observers.iter() {
             observer.loaded(&self.load, &mut new, &snapshot.dependencies);
         }
-        let (variant, is_private) = (new.variant.take(), snapshot.dependencies.is_private);
+        let key = new.variant.take().unwrap_or_else(|| self.load.key.base());
+        let is_private = snapshot.dependencies.is_private;
         // Its result may hold what its request read before it began.
         let since = snapshot.began.or_earlier(snapshot.dependencies.since);
         let mut entry = self.entry_of(new, snapshot, since);
-        let key = variant.as_ref().map_or_else(|| self.load.key.base(), |(_, key)| key.clone());
         let refreshes_ahead = self.adopt(&mut entry, key);
-        let (entry, names) = (Arc::new(entry), variant.as_ref().map(|(names, _)| names));
+        let entry = Arc::new(entry);
         let lease = match lease {
             Some(lease) if is_private => {
                 Box::pin(lease.release(Some(ReleaseReason::ALONE))).await;
@@ -103,13 +103,13 @@ impl Leader<'_> {
             }
             lease => lease,
         };
-        let stored = !is_private && self.publish(&entry, names, since, lease).await;
+        let stored = !is_private && self.publish(&entry, since, lease).await;
         self.load.route.guard.remember(&entry);
         if stored && refreshes_ahead {
             self.refresh_ahead(&entry);
         }
         let (outcome, since) = (Outcome::Loaded, since.purge_log);
-        End::Entry(LoadedEntry { entry, variant, outcome, stored, is_private, since })
+        End::Entry(LoadedEntry { entry, outcome, stored, is_private, since })
     }
 
     /// Gives a result its final lifetimes and tags.
@@ -147,7 +147,7 @@ impl Leader<'_> {
         };
         if lease.is_some() || !self.engine.store.get(&self.load.key).is_some_and(is_new_value) {
             let marker = self.marker(why, HIT_FOR_MISS_TTL, &snapshot);
-            self.publish(&marker, None, snapshot.began, lease).await;
+            self.publish(&marker, snapshot.began, lease).await;
         }
     }
 
@@ -176,13 +176,12 @@ impl Leader<'_> {
     async fn publish(
         &mut self,
         entry: &Arc<Entry>,
-        vary_names: Option<&VaryNames>,
         since: Moment,
         lease: Option<Lease<'_>>,
     ) -> bool {
         // Even a purged entry is committed: the log hides it from all but those who waited for it.
         if let Some(lease) = lease
-            && !Box::pin(lease.commit(&entry.key, entry, vary_names, since.fleet_log)).await
+            && !Box::pin(lease.commit(entry, since.fleet_log)).await
         {
             return false;
         }

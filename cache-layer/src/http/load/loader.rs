@@ -2,7 +2,7 @@
 
 use std::mem::take;
 use std::sync::Arc;
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 
 use bytes::Bytes;
 use futures_util::FutureExt;
@@ -17,14 +17,14 @@ use super::origin::AnyError;
 use super::origin_request::{Labels, OriginRequest};
 use super::partial::{self, PartialResponse};
 use crate::backend::Decode;
-use crate::core::{Entry, Failure, Lifetimes, Millis, Outcome, SECOND};
+use crate::core::{Entry, Failure, Lifetimes, Outcome, SECOND};
 use crate::engine::{LoadContext, LoadResult, Loader, Marker, Partial};
 use crate::guard::ActiveCall;
 use crate::http::request::nest::Nest;
 use crate::http::request::redirect;
 use crate::http::response::cached::{CachedResponse, MAX_HEADERS};
 use crate::http::response::respond::Answer;
-use crate::http::rules::verdict::{Exchange, is_failure, is_rejection, judge, may_share_failure};
+use crate::http::rules::verdict::{is_failure, is_rejection, judge, may_share_failure};
 use crate::http::rules::{conditions, fields, vary};
 use crate::{Caching, ResponseBody};
 
@@ -224,19 +224,9 @@ impl ResponseReader {
         }
 
         let request = &self.request;
-        let exchange = Exchange {
-            status: head.status,
-            headers: &head.headers,
-            ttl: caching.ttl,
-            declined: caching.declined,
-            authorized: request.is_authorized(),
-            with_unknown_header: !request.is_varied_enough(&head.headers),
-            with_cookies: request.flags.with_cookies && request.is_open_to_credentials(),
-            displaces: self.context.displaces
-                && !self.previous().is_some_and(|stored| is_rejection(stored.status)),
-            delay: self.began.elapsed().as_millis() as Millis,
-            now: SystemTime::now(),
-        };
+        let mut exchange = request.exchange(&head, &caching, self.began.elapsed());
+        exchange.displaces = self.context.displaces
+            && !self.previous().is_some_and(|stored| is_rejection(stored.status));
         let (why, marker) = match judge(&exchange, request.policy.spec()) {
             // A marker would displace the page that the redirect leads to.
             LoadResult::Entry(_) | LoadResult::Unshareable(_, Marker::Shared)
@@ -277,10 +267,9 @@ impl ResponseReader {
             if take(&mut unpublished) {
                 let response =
                     PartialResponse { head: head.clone(), outcome, start: collector.start() };
-                let variant = vary::vary_names(&head.headers);
                 context.flight.publish(Partial {
                     value: Box::new(response),
-                    variant: variant.map(|names| (names.clone(), request.variant(&names))),
+                    variant: request.variant_of(&head.headers),
                     exclusive: life.exclusive || ActiveCall::may_be_private(),
                     since: context.since,
                     revision: request.policy.spec().rules.revision,

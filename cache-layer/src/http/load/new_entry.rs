@@ -68,8 +68,7 @@ impl OriginRequest {
             added.extend(names.map(|names| (header::VARY, names)));
         }
 
-        let variant =
-            vary::vary_names(headers).map(|vary_names| (self.variant(&vary_names), vary_names));
+        let variant = self.variant_of(headers);
         let personal = self.keyed
             || self.restricted
             || !self.unknown.is_empty()
@@ -80,7 +79,6 @@ impl OriginRequest {
         stored.replayable =
             (self.anonymous || !personal) && !is_head && head.status == StatusCode::OK;
         (stored.revalidated, stored.router) = (revalidated, Some(self.router));
-        let variant = variant.map(|(key, vary_names)| (vary_names, key));
         (
             NewEntry { value: Box::new(stored), life, tags, variant },
             is_final.then_some(head.headers),

@@ -2,6 +2,7 @@
 
 use std::num::NonZeroU32;
 use std::sync::Arc;
+use std::time::{Duration, SystemTime};
 
 use bytes::Bytes;
 use http::header::{self, HeaderName};
@@ -9,7 +10,6 @@ use http::request::Parts;
 use http::{HeaderMap, HeaderValue, Method};
 
 use super::origin::{Asking, SharedOrigin};
-use crate::Policy;
 use crate::cache::Seen;
 use crate::core::{Key, KeyBuf, MAX_TAGS, Millis, Outcome, Tag, VaryNames};
 use crate::engine::Load;
@@ -23,8 +23,10 @@ use crate::http::request::tags::PolicyTags;
 use crate::http::request::{key, session, unknown};
 use crate::http::response::cached::MAX_HEADERS;
 use crate::http::response::respond::Answer;
+use crate::http::rules::verdict::Exchange;
 use crate::http::rules::{directives, groups, privacy, rpc, vary};
 use crate::policy::{Audience, Credentials};
+use crate::{Caching, Policy};
 
 /// It holds no `Cache`, so a load in the background does not keep one alive.
 #[derive(Clone)]
@@ -132,11 +134,37 @@ impl OriginRequest {
         is_heard.then(|| directives::Directives::parse(&self.head.headers).if_error)?
     }
 
-    pub(crate) fn variant(&self, vary_names: &VaryNames) -> Key {
+    /// This request's key, if its response has these headers and they make it a variant.
+    pub(crate) fn variant_of(&self, response: &HeaderMap) -> Option<Key> {
+        Some(self.variant(vary::vary_names(response)?.iter().map(|name| &**name)))
+    }
+
+    pub(crate) fn variant<'a>(&self, vary_names: impl Iterator<Item = &'a str>) -> Key {
         let mut key = KeyBuf::from(self.base.bytes());
         let write = key::varied(&self.head, &self.policy.spec().keying, &self.credentials);
-        key.vary(vary_names.iter().map(|name| &**name), &write);
+        key.vary(vary_names, &write);
         key.finish()
+    }
+
+    /// What the rules need to know of a response that took `delay`, and displaces nothing.
+    pub(crate) fn exchange<'a>(
+        &self,
+        head: &'a http::response::Parts,
+        caching: &Caching,
+        delay: Duration,
+    ) -> Exchange<'a> {
+        Exchange {
+            status: head.status,
+            headers: &head.headers,
+            ttl: caching.ttl,
+            declined: caching.declined,
+            authorized: self.is_authorized(),
+            with_unknown_header: !self.is_varied_enough(&head.headers),
+            with_cookies: self.flags.with_cookies && self.is_open_to_credentials(),
+            displaces: false,
+            delay: delay.as_millis() as Millis,
+            now: SystemTime::now(),
+        }
     }
 
     /// Whether the response reports no error in its body, and the policy's predicates accept it.

@@ -1,7 +1,5 @@
 //! A request in shadow mode: the origin answers it, and the cache notes what it would have done.
 
-use std::time::SystemTime;
-
 use futures_util::future::BoxFuture;
 use http::response::Parts;
 use http::{Method, Request, Response};
@@ -11,7 +9,7 @@ use super::fingerprint::Fingerprinter;
 use super::replay::HttpReplay;
 use super::tap::tap;
 use crate::Caching;
-use crate::core::{Millis, Mode, Outcome};
+use crate::core::{Mode, Outcome};
 use crate::engine::LoadResult;
 use crate::http::load::origin::{Origin, share};
 use crate::http::load::origin_request::{Labels, OriginRequest};
@@ -20,8 +18,7 @@ use crate::http::request::lookup::Lookup;
 use crate::http::request::nest::Nest;
 use crate::http::request::{flags, redirect, session};
 use crate::http::response::respond::Answer;
-use crate::http::rules::vary;
-use crate::http::rules::verdict::{Exchange, judge};
+use crate::http::rules::verdict::judge;
 use crate::http::service::bypass;
 use crate::modes::{DirectLoad, Shadow, Storable, Trace};
 
@@ -97,29 +94,16 @@ fn observe(
 ) -> (Option<Fingerprinter>, Option<Storable>) {
     let fingerprinter =
         Fingerprinter::new(head, &request.policy).filter(|_| request.head.method != Method::HEAD);
-    let caching = head.extensions.get::<Caching>().cloned().unwrap_or_default();
-    let exchange = Exchange {
-        status: head.status,
-        headers: &head.headers,
-        ttl: caching.ttl,
-        declined: caching.declined || done.dependencies().declined,
-        authorized: request.is_authorized(),
-        with_unknown_header: !request.is_varied_enough(&head.headers),
-        with_cookies: request.flags.with_cookies && request.is_open_to_credentials(),
-        displaces: false,
-        delay: done.took.as_millis() as Millis,
-        now: SystemTime::now(),
-    };
+    let mut caching = head.extensions.get::<Caching>().cloned().unwrap_or_default();
+    caching.declined |= done.dependencies().declined;
+    let exchange = request.exchange(head, &caching, done.took);
     match (judge(&exchange, request.policy.spec()), request.labels(&head.headers, caching.tags)) {
         (LoadResult::Entry(life), Ok(Labels(mut tags, named)))
             if !redirect::is_to_itself(&request.head, head) =>
         {
             tags.extend(request.not_found_tag(head.status));
             *names = named;
-            let variant = vary::vary_names(&head.headers).map(|names| {
-                let key = request.variant(&names);
-                (names, key)
-            });
+            let variant = request.variant_of(&head.headers);
             (fingerprinter, Some(Storable { life, tags, variant }))
         }
         (LoadResult::Unshareable(Outcome::Stream, _), _) => (None, None),

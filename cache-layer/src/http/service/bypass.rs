@@ -167,7 +167,7 @@ pub(crate) fn in_mode<S: Origin<B>, B: Body + Send + 'static>(
             cache.modes().tally(&recorder.route, |it| it.count_shadow(took, false, false));
         }
         if why == Outcome::Credentials && !nest.is_claimed() {
-            warn_of_credentials(&recorder.route);
+            warn_of_credentials(&cache, &recorder.route);
         }
         let counted = if nest.is_claimed() { Outcome::Nested } else { why };
         let mut answer = outcome::note(cache.engine(), counted, result?);
@@ -198,14 +198,14 @@ pub(crate) fn withhold_for(
     withhold(request, flags, &policy.spec().keying, cache.credentials())
 }
 
-fn warn_of_credentials(route: &Route) {
-    route.warned_of_credentials.call_once(|| {
+fn warn_of_credentials(cache: &Cache, route: &Route) {
+    if cache.seen().insert(("credentials", route.id)) {
         tracing::warn!(
             route = &*route.name,
             "requests with credentials bypass the cache: add `.public()` to the policy if the response is the same for \
              everyone, or `.per_user(f)` if it is not (in an attribute: `public`, or `#[key]` on an argument)"
         );
-    });
+    }
 }
 
 /// A read that the guard turned away, or that panicked.

@@ -8,7 +8,7 @@ use http::{HeaderMap, Method, StatusCode};
 use super::bypass;
 use crate::Cache;
 use crate::core::{Entry, Failure, Key, Outcome, SECOND};
-use crate::engine::{Caller, Event, Load, LoadedEntry, Partial, Variant, Waiter};
+use crate::engine::{Caller, Event, Load, LoadedEntry, Partial, Waiter};
 use crate::http::load::cdn;
 use crate::http::load::loader::{HttpLoader, Own};
 use crate::http::load::origin::{AnyError, Asking, SharedOrigin};
@@ -96,7 +96,7 @@ impl Miss {
             let event = waiter.next(self).await;
             let (load, own) = (&mut waiter.load, left_for_it.take());
             match event {
-                Event::Entry(loaded) => match self.own_variant(loaded.variant.as_ref()) {
+                Event::Entry(loaded) => match self.own_variant(&loaded.entry.key) {
                     Some(key) => load.key = key,
                     None if self.accepts(&loaded.entry) => {
                         return self.serve_loaded(load, &loaded, own);
@@ -114,7 +114,9 @@ impl Miss {
                         return (outcome, Ok(self.finish(load, answer, outcome)));
                     }
                 }
-                Event::Varies(vary_names) => load.key = self.request.variant(&vary_names),
+                Event::Varies(names) => {
+                    load.key = self.request.variant(names.iter().map(|it| &**it))
+                }
                 Event::Unshareable(why) if self.passes(why, load) => {
                     return Box::pin(self.pass(load, why)).await;
                 }
@@ -134,9 +136,9 @@ impl Miss {
     }
 
     /// The key of this request's variant, if a load has brought another.
-    fn own_variant(&self, loaded: Option<&Variant>) -> Option<Key> {
-        let (vary_names, theirs) = loaded?;
-        Some(self.request.variant(vary_names)).filter(|own| own != theirs)
+    fn own_variant(&self, loaded: &Key) -> Option<Key> {
+        let own = loaded.is_variant().then(|| self.request.variant(loaded.vary_names()));
+        own.filter(|own| own != loaded)
     }
 
     fn serve_loaded(&self, load: &Load, loaded: &LoadedEntry, own: Option<Own>) -> Ending {
@@ -177,7 +179,8 @@ impl Miss {
         let response = partial.value.downcast_ref::<PartialResponse>()?;
         if redirect::is_to_itself(&self.request.head, &response.head)
             || !self.request.is_varied_enough(&response.head.headers)
-            || (!is_starter && self.own_variant(partial.variant.as_ref()).is_some())
+            || (!is_starter
+                && partial.variant.as_ref().and_then(|it| self.own_variant(it)).is_some())
         {
             return None;
         }
