@@ -36,23 +36,22 @@ pub(crate) async fn set(cache: &Cache, load: Load, purge: Purge, mut new_entry: 
     engine.start();
     new_entry.tags.push(Tag::SET);
     let (key, (done, delivered)) = (load.key.clone(), oneshot::channel());
-    let writer = {
+    // What it replaces is dropped after the lock is released, since that runs the value's own code.
+    let (writer, _replaced) = {
         let mut sets = cache.0.sets.lock();
         let is_first = !sets.contains_key(&key);
         let next = sets.entry(key.clone()).or_default();
-        let mut calls = next.take().map(|replaced| replaced.calls).unwrap_or_default();
+        let mut calls = next.as_mut().map(|it| std::mem::take(&mut it.calls)).unwrap_or_default();
         calls.push((engine::supersede(engine, &key), done));
         // With no backend to ask first, it takes its place among the purges at once.
         let snapshot = engine.fleet.is_none().then(|| {
             engine.purge(purge, PurgeSource::Set);
             Snapshot::take(engine)
         });
-        *next = Some(Set { load, purge, new_entry, snapshot, calls });
-        is_first.then(|| Writer {
-            engine: engine.clone(),
-            sets: cache.0.sets.clone(),
-            key: Some(key),
-        })
+        let replaced = next.replace(Set { load, purge, new_entry, snapshot, calls });
+        let writer =
+            || Writer { engine: engine.clone(), sets: cache.0.sets.clone(), key: Some(key) };
+        (is_first.then(writer), replaced)
     };
     if let Some(mut writer) = writer {
         engine.tasks.work.spawn(async move {

@@ -103,7 +103,10 @@ impl Wanted for Flight {
 pub(super) struct Flights(Mutex<HashMap<Key, Arc<Flight>>>);
 
 /// The flight for the key, and if the caller began it, the duty to end it.
-pub(super) fn join(engine: &Arc<Engine>, load: &Load) -> (Arc<Flight>, Option<FlightGuard>) {
+pub(super) fn find_or_begin(
+    engine: &Arc<Engine>,
+    load: &Load,
+) -> (Arc<Flight>, Option<FlightGuard>) {
     let ticket = load.demand.behind.and_then(|_| engine.behind.ticket());
     let begin = || Arc::new(Flight { ticket, batch: load.batch.clone(), ..Flight::default() });
     let flight = if load.alone {

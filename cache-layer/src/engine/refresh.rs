@@ -38,7 +38,7 @@ impl Engine {
         let load = Load { priority, demand, alone, parent: None, client: 0, ..load };
         let (loader, context, engine) = (loader(&load), context(), self.clone());
         let pause = pause_before_refresh(&entry, self.clock.now());
-        let begin = move || match flight::join(&engine, &load) {
+        let begin = move || match flight::find_or_begin(&engine, &load) {
             (_, Some(mut guard)) => {
                 guard.refreshed = Some(entry);
                 Leader::spawn(guard, load, loader, context);

@@ -134,7 +134,7 @@ impl<'e> Waiter<'e> {
         if is_cycle() {
             return Some(Event::Failed(Failure::Cycle));
         }
-        let (flight, guard) = flight::join(engine, load);
+        let (flight, guard) = flight::find_or_begin(engine, load);
         let _interest = InterestGuard::new(flight.clone(), parent.as_ref());
         let is_starter = guard.is_some();
         if let Some(guard) = guard {
@@ -213,7 +213,7 @@ impl<'e> Waiter<'e> {
         Some(match end {
             // The caller may have missed a purge that came after the flight began.
             End::Entry(_) if ticket < self.load.demand.behind => Event::Retry,
-            End::Entry(loaded) => self.judge(loaded, is_starter),
+            End::Entry(loaded) => self.deliver(loaded, is_starter),
             End::Failed(failure) => Event::Failed(failure),
             End::Varies(names) => Event::Varies(names),
             End::Unshareable(why) if self.load.exempt_from != Some(why) => self.retry_knowing(why),
@@ -221,7 +221,7 @@ impl<'e> Waiter<'e> {
         })
     }
 
-    fn judge(&mut self, mut loaded: LoadedEntry, is_starter: bool) -> Event {
+    fn deliver(&mut self, mut loaded: LoadedEntry, is_starter: bool) -> Event {
         if !is_starter && loaded.outcome == Outcome::Loaded {
             loaded.outcome = Outcome::Coalesced;
         }

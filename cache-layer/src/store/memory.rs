@@ -1,7 +1,7 @@
 //! The memory store, which is bounded by weight. It knows nothing of expiry.
 
 use std::any::Any;
-use std::sync::Arc;
+use std::sync::{Arc, Once};
 
 use hashbrown::HashTable;
 use parking_lot::Mutex;
@@ -32,6 +32,8 @@ pub(crate) struct Memory {
     budget: u64,
     /// The greatest weight of an entry.
     largest: u64,
+    too_large: Once,
+    too_many_pins: Once,
 }
 
 #[derive(Default)]
@@ -44,8 +46,6 @@ struct Books {
     pinned: u64,
     evictions: u64,
     has_removed: bool,
-    has_warned_of_size: bool,
-    has_warned_of_pins: bool,
 }
 
 /// Entries that have left, which are freed after the locks are released.
@@ -61,6 +61,8 @@ impl Memory {
             books: Mutex::default(),
             budget: budget as u64,
             largest: (largest as u64 / 10 * 9).min(u32::MAX.into()),
+            too_large: Once::new(),
+            too_many_pins: Once::new(),
         }
     }
 
@@ -83,7 +85,17 @@ impl Memory {
     /// Stores the entry under its key, unless `must_not` says so. Nothing else changes in between.
     pub(crate) fn insert(&self, entry: &Arc<Entry>, must_not: impl FnOnce() -> bool) -> bool {
         let (key, weight, mut gone) = (&entry.key, weigh(entry), Gone::new());
-        let books = &mut *self.books.lock();
+        if weight > self.largest {
+            self.too_large.call_once(|| {
+                tracing::warn!(
+                    "a value is too large to keep in memory: raise `max_body` and `memory`"
+                );
+            });
+            self.get(key).inspect(|old| self.remove(old));
+            return false;
+        }
+        let mut locked = self.books.lock();
+        let books = &mut *locked;
         if must_not() {
             return false;
         }
@@ -96,15 +108,6 @@ impl Memory {
                 entry.succeed(&old.entry);
                 usage = old.usage;
             }
-        }
-        if weight > self.largest {
-            if !std::mem::replace(&mut books.has_warned_of_size, true) {
-                tracing::warn!(
-                    "a value is too large to keep in memory: raise `max_body` and `memory`"
-                );
-            }
-            books.has_removed |= !gone.is_empty();
-            return true;
         }
         if let Some(coldest) = crowded_out(&shard, hash, key).cloned()
             && let Some(old) = take(&mut shard, hash, |it| Arc::ptr_eq(it, &coldest))
@@ -119,22 +122,28 @@ impl Memory {
         drop(shard);
         (books.entries, books.weight) = (books.entries + 1, books.weight + weight);
         self.make_room(books, entry, weight * u64::from(!is_pinned), &mut gone);
+        drop(locked);
+        self.warn_if_unpinned(entry, is_pinned);
         true
     }
 
     /// Counts what the entry has grown by.
     pub(crate) fn weigh_again(&self, entry: &Arc<Entry>) {
         let (weight, mut gone) = (weigh(entry).min(self.largest), Gone::new());
-        let (books, hash) = (&mut *self.books.lock(), self.index.hash(entry.key.base_bytes()));
+        let (mut books, hash) = (self.books.lock(), self.index.hash(entry.key.base_bytes()));
         let mut shard = self.index.shard(hash).write();
         let Some(slot) = shard.find_mut(hash, |it| Arc::ptr_eq(&it.entry, entry)) else { return };
-        let growth = weight.saturating_sub(slot.weight.into());
-        slot.weight += growth as u32;
-        let own = slot.usage.map_or(0, |_| slot.weight.into());
-        books.weight += growth;
-        books.pinned += growth * u64::from(slot.usage.is_none());
+        let before = u64::from(std::mem::replace(&mut slot.weight, weight as u32));
+        books.weight = books.weight - before + weight;
+        if slot.usage.is_none() {
+            books.pinned -= before;
+            slot.usage = (!self.pin(&mut books, weight)).then(|| books.evictor.arrive(hash));
+        }
+        let is_pinned = slot.usage.is_none();
         drop(shard);
-        self.make_room(books, entry, own, &mut gone);
+        self.make_room(&mut books, entry, weight * u64::from(!is_pinned), &mut gone);
+        drop(books);
+        self.warn_if_unpinned(entry, is_pinned);
     }
 
     /// Removes the entry unless another has replaced it.
@@ -160,14 +169,18 @@ impl Memory {
     /// Whether there is room for this much more that is pinned. If so, it is counted.
     fn pin(&self, books: &mut Books, weight: u64) -> bool {
         let fits = books.pinned + weight <= self.budget / PINNED_SHARE;
-        if fits {
-            books.pinned += weight;
-        } else if !std::mem::replace(&mut books.has_warned_of_pins, true) {
-            tracing::warn!(
-                "pinned entries fill their quarter of the cache's memory, so further ones can be evicted"
-            );
-        }
+        books.pinned += weight * u64::from(fits);
         fits
+    }
+
+    fn warn_if_unpinned(&self, entry: &Entry, is_pinned: bool) {
+        if entry.life.is_pinned() && !is_pinned {
+            self.too_many_pins.call_once(|| {
+                tracing::warn!(
+                    "pinned entries fill their quarter of the cache's memory, so further ones can be evicted"
+                );
+            });
+        }
     }
 
     /// Evicts until the budget holds. `newest` stays, and weighs `unpinned` unless it is pinned.

@@ -104,6 +104,20 @@ async fn a_url_keeps_only_what_agrees_with_its_latest_vary() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_late_answer_that_cannot_be_shared_leaves_a_newer_entry_of_its_url_alone() {
+    let shop = Shop::new(cache(), exact(30), |call| async move {
+        sleep(ms(if call.number == 2 { 500 } else { 1 })).await;
+        reply(200, ["vary: accept-language", "set-cookie: a=1", ""][call.number.min(3) - 1], "a")
+    });
+    shop.ask("GET /top\naccept-language: en").await;
+    let late = shop.begin("GET /top\naccept-language: de").await;
+    shop.ask("GET /top\naccept-language: fr").await;
+    late.await.unwrap();
+    shop.ask("GET /top\naccept-language: it").await;
+    assert_eq!(shop.calls(), 3);
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_much_asked_for_variant_is_served_to_its_own_readers_alone() {
     let shop = Shop::new(cache(), exact(30), |call| async move {
         let language = call.request.headers["accept-language"].to_str().unwrap().to_owned();

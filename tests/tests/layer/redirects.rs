@@ -83,3 +83,13 @@ async fn a_redirect_to_another_url_is_stored() {
         assert_eq!(shop.calls(), 1, "{to}");
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_much_asked_for_redirect_still_does_not_reach_a_request_that_it_would_loop() {
+    let shop = Shop::slow(exact(60).public(), insist_on_https);
+    for _ in 0..600 {
+        assert_eq!(shop.ask("GET /top\nhost: backend:3000").await.status, 308);
+    }
+    assert_eq!(shop.calls(), 1);
+    assert_eq!(shop.ask(&format!("{SECURE}\nhost: backend:3000")).await.status, 200);
+}

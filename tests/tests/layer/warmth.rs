@@ -98,6 +98,18 @@ async fn pinned_entries_cannot_outgrow_the_budget() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn nor_can_they_crowd_out_the_rest_by_growing_with_their_hits() {
+    let cache = Cache::builder().memory(256 << 10).build().unwrap();
+    let lines: &str = Vec::from_iter((0..40).map(|n| format!("x-{n}: a"))).join("\n").leak();
+    let pinned =
+        Shop::new(cache.clone(), Policy::pinned(), move |_| async move { reply(200, lines, "") });
+    for index in (0..70).cycle().take(70 * 10) {
+        pinned.get(&format!("/item/{index}")).await;
+    }
+    assert!(cache.stats().bytes() <= 256 << 10);
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_warm_up_loads_its_urls_in_order_at_its_rate_and_then_is_ready() {
     let shop = Shop::versioned(exact(600));
     let urls = (0..10).map(|index| format!("/item/{index}").parse().unwrap());

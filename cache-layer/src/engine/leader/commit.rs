@@ -200,12 +200,25 @@ impl Leader<'_> {
             && engine.store.get(&load.key).is_some_and(was_set)
     }
 
-    /// Stores the entry unless it has been purged.
+    /// Whether it is a variant's hit-for-miss marker, and the URL has since stopped varying that way.
+    fn is_outdone_by_vary(&self, entry: &Entry) -> bool {
+        let agrees = |base: Arc<Entry>| {
+            base.vary_names()
+                .is_some_and(|it| it.iter().map(|name| &**name).eq(entry.key.vary_names()))
+        };
+        matches!(entry.content, Content::HitForMiss(_))
+            && entry.key.is_variant()
+            && !self.engine.store.get(&entry.key.base()).is_none_or(agrees)
+    }
+
+    /// Stores the entry, unless it has been purged or something newer stands in its way.
     pub(super) fn insert(&self, entry: &Arc<Entry>) -> bool {
         let engine = self.engine;
         engine.observers.iter().for_each(|observer| observer.stored(entry));
         let is_stored = engine.purge_log.keeps(entry)
-            && engine.store.insert(entry, || self.is_outdone_by_set(entry));
+            && engine
+                .store
+                .insert(entry, || self.is_outdone_by_set(entry) || self.is_outdone_by_vary(entry));
         engine.keep_sweeping();
         is_stored
     }

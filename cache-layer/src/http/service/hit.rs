@@ -70,7 +70,8 @@ pub(super) fn find(context: &RouteContext<'_>, request: &Parts, lookup: &mut Loo
         engine.store.weigh_again(entry);
     }
     if wants_whole && outcome == Outcome::Hit && decision == Decision::Serve {
-        if is_sample {
+        // Whether a redirect loops depends on the request.
+        if is_sample && !stored.status.is_redirection() {
             engine.store.seat(entry, OwnCopy::of(stored));
         }
         return Found::Answer(respond::hit(stored, entry.age(now)));
