@@ -41,9 +41,9 @@ impl Latest {
 pub(crate) struct Log {
     by_tag: HashMap<Tag, Latest>,
     by_number: BTreeMap<u64, Tag>,
-    /// The latest purge of any tag in each bucket, from the first purge on. Like a Bloom filter, it spares
-    /// a hit on an entry with many tags nearly all of its lookups in `by_tag`.
-    by_bucket: Vec<u64>,
+    /// The low bits of the latest purge of any tag in each bucket, from the first purge on. Like a Bloom
+    /// filter, it spares a hit on an entry with many tags nearly all of its lookups in `by_tag`.
+    by_bucket: Vec<u16>,
     /// Purges up to here may have been forgotten.
     floor: u64,
     head: u64,
@@ -74,7 +74,7 @@ impl Log {
         }
         self.by_number.insert(number, purge.tag);
         self.by_bucket.resize(BUCKETS, 0);
-        buckets(purge.tag).into_iter().for_each(|bucket| self.by_bucket[bucket] = number);
+        buckets(purge.tag).into_iter().for_each(|bucket| self.by_bucket[bucket] = number as u16);
         // Twice, so that an overdraft is paid back.
         self.forget_oldest();
         self.forget_oldest();
@@ -119,10 +119,13 @@ impl Log {
     /// Leaves out most tags that have no purge after `since`.
     fn latest(&self, tags: &[Tag], since: u64) -> impl Iterator<Item = &Latest> {
         let (all, mut tags) = (self.by_bucket.first_chunk::<BUCKETS>(), tags.iter());
+        // An old number that has wrapped round can only seem later than it is.
+        let (head, unseen) = (self.head as u16, self.head.saturating_sub(since));
+        let is_recent = move |number: u16| u64::from(head.wrapping_sub(number)) < unseen;
         // One search for each tag that it finds, since a chain of adapters takes four times as long.
         let suspects = std::iter::from_fn(move || {
             let all = all?;
-            tags.find(|tag| buckets(**tag).into_iter().all(|bucket| all[bucket] > since))
+            tags.find(|tag| buckets(**tag).into_iter().all(|bucket| is_recent(all[bucket])))
         });
         suspects.chain([&Tag::ALL]).filter_map(|tag| self.by_tag.get(tag))
     }
@@ -204,6 +207,19 @@ mod tests {
         log.record(Purge::hard(A), 1, 0);
         log.record(Purge::hard(neighbour), 2, 0);
         assert_eq!([0, 1].map(|since| log.validity(&[A], since)), [Purged, Clean]);
+    }
+
+    #[test]
+    fn a_purge_is_found_however_many_have_followed_it() {
+        for (number, later) in [(1, 65_535), (65_535, 2), (65_536, 65_536), (7, 1 << 40)] {
+            let mut log = Log::default();
+            log.record(Purge::hard(A), number, 0);
+            log.record(Purge::hard(B), number + later, 0);
+            assert_eq!(
+                [number - 1, number].map(|since| log.validity(&[A], since)),
+                [Purged, Clean]
+            );
+        }
     }
 
     #[test]

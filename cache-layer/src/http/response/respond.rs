@@ -69,9 +69,9 @@ impl Status {
 /// A plain hit. Its `Cache-Status` has no `ttl`, so that it can be built beforehand.
 #[inline(always)]
 pub(crate) fn hit(stored: &CachedResponse, age: Millis) -> Answer {
-    let mut head = stored.head();
+    let (body, mut head) = (stored.body.clone(), stored.head());
     set_age(&mut head.headers, age / SECOND);
-    Response::from_parts(head, ResponseBody::full(stored.body.clone()))
+    Response::from_parts(head, ResponseBody::full(body))
 }
 
 #[inline(always)]
