@@ -145,7 +145,7 @@ impl<W: Wrapper> Wrapper for Arc<W> {
 
 /// A `#[key]` argument.
 pub trait Whole<'a, T> {
-    /// The value that needs a witness in the key, if the argument is a [`Wrapper`].
+    /// The value that needs a witness in the key, if the argument is a `Wrapper`.
     fn whole(&self) -> Option<&'a T> {
         None
     }
